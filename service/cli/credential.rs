@@ -1,0 +1,8 @@
+//! `brevet credential`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_: Args) -> anyhow::Result<()> {
+    anyhow::bail!("this command is not built yet")
+}

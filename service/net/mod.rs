@@ -1,0 +1,6 @@
+//! Sockets and TLS, inbound and outbound, shared by every command.
+
+pub mod kubernetes;
+pub mod listener;
+pub mod outbound;
+pub mod tls;

@@ -1,0 +1,86 @@
+//! The one place that reads YAML. Errors give the line and never quote it, since it may hold a password.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use serde::de::DeserializeOwned;
+use serde_saphyr::Error;
+
+use super::{
+    files,
+    text::{self, nearest, printable, quoted},
+};
+
+/// Reads and parses a YAML file. Mark the types `deny_unknown_fields` to get "did you mean" errors.
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    parse(&files::read(path)?).map_err(|why| anyhow!("{}: {why}", files::shown(path)))
+}
+
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        // The default budget is for documents from strangers; a fleet's config has tens of thousands of nodes.
+        budget: serde_saphyr::budget! { max_nodes: 5_000_000, max_events: 10_000_000, enforce_alias_anchor_ratio: false },
+    };
+    serde_saphyr::from_str_with_options(&text::decode(bytes)?, options).map_err(|error| describe(&error))
+}
+
+fn describe(error: &Error) -> String {
+    let line = error.location().map(|at| format!("line {}: ", at.line())).unwrap_or_default();
+    match error.original_error() {
+        Error::SerdeUnknownField { field, expected, .. } => match nearest(field, expected.iter().copied()) {
+            Some(known) => format!("{line}unknown key {}; did you mean '{known}'?", quoted(field)),
+            None => format!("{line}unknown key {}", quoted(field)),
+        },
+        Error::SerdeMissingField { field, .. } => format!("{line}the key '{field}' is required"),
+        Error::SerdeInvalidType { expected, .. } | Error::SerdeInvalidValue { expected, .. } => {
+            format!("{line}expected {expected}")
+        }
+        Error::Unexpected { expected, .. } => {
+            let wanted = match *expected {
+                "sequence start" => "a list, like [a, b]",
+                "mapping start" => "keys and values, like {key: value}",
+                "string scalar" => "text; put it in quotes if it starts with [ or {",
+                other => other,
+            };
+            format!("{line}expected {wanted}")
+        }
+        Error::Message { msg, .. } => format!("{line}{}", printable(msg)),
+        Error::DuplicateMappingKey { key, .. } => {
+            format!("{line}the key {} stands twice: keep one", quoted(key.as_deref().unwrap_or_default()))
+        }
+        Error::MultipleDocuments { .. } => format!("{line}the file holds several YAML documents: keep one"),
+        Error::UnknownAnchor { .. } => format!("{line}a value that starts with * needs quotes"),
+        other => printable(&other.to_string()).into_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    struct Sample {
+        database: String,
+        clock_skew: Option<u32>,
+    }
+
+    #[test]
+    fn an_unknown_key_is_named_with_its_line_and_the_nearest_known_one() {
+        let error = parse::<Sample>(b"database: postgres://u:hunter2@db\nclockskew: 1\n").unwrap_err();
+        assert_eq!(error, "line 2: unknown key 'clockskew'; did you mean 'clockSkew'?");
+    }
+
+    #[test]
+    fn a_syntax_error_does_not_quote_the_line() {
+        let error = parse::<Sample>(b"database: \"postgres://u:hunter2@db\nclockSkew: [\n").unwrap_err();
+        assert!(error.contains("line") && !error.contains("hunter2"), "{error}");
+    }
+
+    #[test]
+    fn crlf_and_a_bom_change_nothing() {
+        let plain = parse::<Sample>(b"database: a\nclockSkew: 1\n").unwrap();
+        assert_eq!(parse::<Sample>(b"\xef\xbb\xbfdatabase: a\r\nclockSkew: 1\r\n").unwrap(), plain);
+    }
+}
