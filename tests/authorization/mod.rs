@@ -1,0 +1,1 @@
+//! The authorization and admission webhooks.

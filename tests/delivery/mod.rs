@@ -1,0 +1,1 @@
+//! Delivering tokens: files, kubectl and Secrets.

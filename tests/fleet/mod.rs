@@ -1,0 +1,1 @@
+//! Several replicas, rotation, reloads and faults.

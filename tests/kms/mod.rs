@@ -1,0 +1,1 @@
+//! The seal's back ends and the KMS plugin.

@@ -1,0 +1,14 @@
+//! Black-box tests of the `brevet` binary. Those that need a real component are `#[ignore]`d: `tests/run` runs them.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod harness;
+
+mod authorization;
+mod certificates;
+mod delivery;
+mod fleet;
+mod gate;
+mod install;
+mod kms;
+mod server;

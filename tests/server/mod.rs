@@ -1,0 +1,1 @@
+//! One server: exchange, review, revocation and the commands around them.
