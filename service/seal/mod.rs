@@ -8,13 +8,14 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use zeroize::Zeroizing;
 
 pub use self::file::create_key_file;
+use crate::support::{files, yaml};
 
 /// Where the seal key lives.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -56,6 +57,18 @@ pub trait Seal: Send + Sync {
     async fn key_id(&self) -> Result<String, SealError>;
     async fn seal(&self, purpose: Purpose, secret: &[u8]) -> Result<Sealed, SealError>;
     async fn unseal(&self, purpose: Purpose, sealed: &Sealed) -> Result<Zeroizing<Vec<u8>>, SealError>;
+}
+
+/// Reads a file that is one `seal:` block. Relative paths start at that file.
+pub fn load_file(path: &Path) -> Result<SealConfig> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Document {
+        seal: SealConfig,
+    }
+    let Document { mut seal } = yaml::load(path)?;
+    seal.resolve(path.parent().unwrap_or(Path::new(""))).with_context(|| files::shown(path))?;
+    Ok(seal)
 }
 
 impl SealConfig {
