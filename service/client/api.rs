@@ -1,0 +1,158 @@
+//! The HTTP client for a Brevet server.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+use reqwest::{Method, RequestBuilder};
+use serde::{Deserialize, de::DeserializeOwned};
+use url::Url;
+use zeroize::Zeroizing;
+
+use super::{
+    Error, Kind, Source,
+    renewal::{Lease, Stopwatch},
+};
+use crate::{net::outbound, support::files};
+
+/// Far more than a token or its claims can fill.
+const LARGEST_ANSWER: usize = 1 << 20;
+
+#[derive(Clone, clap::Args)]
+pub struct ServerArgs {
+    /// Brevet's URL
+    #[arg(long, env = "BREVET_SERVER", value_name = "URL", hide_env_values = true)]
+    pub server: String,
+    /// The CA of Brevet's TLS certificate, in PEM [default: the system's CAs]
+    #[arg(long, env = "BREVET_CA_FILE", value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+}
+
+impl ServerArgs {
+    pub fn client(&self) -> Result<Client> {
+        let url = outbound::secure_url(self.server.trim()).context("cannot use --server")?;
+        ensure!(url.query().is_none() && url.fragment().is_none(), "--server must end before any '?' or '#'");
+        let ca_print = files::fingerprint(&self.ca_file);
+        let http = outbound::builder(&url, self.ca_file.as_deref())?.build()?;
+        Ok(Client { url, ca_file: self.ca_file.clone(), transport: Mutex::new(Transport { http, ca_print }) })
+    }
+}
+
+/// A token, fresh from the server.
+pub struct Issued {
+    pub token: Zeroizing<String>,
+    pub lease: Lease,
+}
+
+pub struct Client {
+    url: Url,
+    ca_file: Option<PathBuf>,
+    transport: Mutex<Transport>,
+}
+
+struct Transport {
+    http: reqwest::Client,
+    ca_print: Vec<u8>,
+}
+
+impl Client {
+    /// The server's URL, with no `/` at its end.
+    pub fn url(&self) -> &str {
+        self.url.as_str().trim_end_matches('/')
+    }
+
+    /// Takes a company JWT from `source` and exchanges it.
+    pub async fn obtain(&self, source: &Source, target: &str, ttl: Option<Duration>) -> Result<Issued, Error> {
+        let jwt = source.jwt().await?;
+        let issued = self.exchange(&jwt, target, ttl).await;
+        if issued.as_ref().is_err_and(|error| error.kind == Kind::CompanyJwt) {
+            source.forget(&jwt).await;
+        }
+        issued
+    }
+
+    /// RFC 8693. `ttl` can only shorten what policy gives.
+    pub async fn exchange(&self, jwt: &str, target: &str, ttl: Option<Duration>) -> Result<Issued, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            access_token: String,
+            expires_in: u32,
+        }
+        let ttl = ttl.map(|ttl| ttl.as_secs().to_string());
+        let mut form = vec![
+            ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+            ("subject_token_type", "urn:ietf:params:oauth:token-type:jwt"),
+            ("subject_token", jwt),
+            ("audience", target),
+        ];
+        form.extend(ttl.as_deref().map(|ttl| ("expires_in", ttl)));
+        let asked = Stopwatch::start();
+        let answer: Answer = self.json(self.request(Method::POST, "/token").form(&form)).await?;
+        let token = Zeroizing::new(answer.access_token);
+        // It is about to replace a working token, in a file or a Secret that is read into a header.
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(self.not_brevet());
+        }
+        Ok(Issued { token, lease: Lease::aged(Duration::from_secs(answer.expires_in.into()), asked.elapsed()) })
+    }
+
+    /// RFC 7662, with the token as its own bearer: its claims while it works, and `None` once it does not.
+    pub async fn introspect(&self, token: &str) -> Result<Option<serde_json::Value>, Error> {
+        let request = self.request(Method::POST, "/introspect").bearer_auth(token).form(&[("token", token)]);
+        let answer: serde_json::Value = self.json(request).await?;
+        let active = answer["active"].as_bool().ok_or_else(|| self.not_brevet())?;
+        Ok(active.then_some(answer))
+    }
+
+    /// RFC 7009.
+    pub async fn revoke(&self, token: &str) -> Result<(), Error> {
+        self.success(self.request(Method::POST, "/revoke").form(&[("token", token)])).await.map(drop)
+    }
+
+    /// Starts a request for a route such as `/admin/v1/keys`, under whatever path the server's URL has.
+    pub fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.transport.lock().http.request(method, format!("{}{route}", self.url()))
+    }
+
+    /// Sends a request. Any answer is `Ok`, whatever its status.
+    pub async fn send(&self, request: RequestBuilder) -> Result<reqwest::Response, Error> {
+        request.send().await.map_err(|error| {
+            if error.is_connect() {
+                self.follow_ca_file();
+            }
+            Error::new(Kind::Unavailable, format!("cannot reach {}: {}", self.url(), outbound::describe(&error)))
+        })
+    }
+
+    /// Sends a request and parses a successful answer. An OAuth or RFC 9457 error becomes the message.
+    pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
+        // The parser's complaint is left out, since it can quote the token.
+        serde_json::from_slice(&self.success(request).await?).map_err(|_| self.not_brevet())
+    }
+
+    async fn success(&self, request: RequestBuilder) -> Result<Zeroizing<Vec<u8>>, Error> {
+        let response = self.send(request).await?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        let body = outbound::body(response, LARGEST_ANSWER).await.map(Zeroizing::new);
+        if !status.is_success() {
+            return Err(Error::from_answer(self.url(), status, &headers, &body.unwrap_or_default()));
+        }
+        body.map_err(|why| Error::new(Kind::Unavailable, format!("cannot read the answer of {}: {why}", self.url())))
+    }
+
+    fn not_brevet(&self) -> Error {
+        Error::new(Kind::Unavailable, format!("{} does not answer as Brevet does: check --server", self.url()))
+    }
+
+    /// A client that runs for months outlives the server's CA. A file that is half written is tried again next time.
+    fn follow_ca_file(&self) {
+        let ca_print = files::fingerprint(&self.ca_file);
+        let mut transport = self.transport.lock();
+        if transport.ca_print != ca_print
+            && let Ok(builder) = outbound::builder(&self.url, self.ca_file.as_deref())
+            && let Ok(http) = builder.build()
+        {
+            *transport = Transport { http, ca_print };
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Why a request to the server failed, in the terms that decide what a caller does next.
+
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode, header};
+use jiff::fmt::rfc2822::DateTimeParser;
+use serde::Deserialize;
+
+use crate::support::text::printable;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: Kind,
+    pub retry_after: Option<Duration>,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The company JWT could not be had, or was refused.
+    CompanyJwt,
+    /// Policy or a block refuses this target. Others may work.
+    Target,
+    RateLimited,
+    /// No answer, a fault of the server's, or an answer that is not Brevet's.
+    Unavailable,
+}
+
+impl Error {
+    pub(super) fn new(kind: Kind, message: String) -> Self {
+        Self { kind, retry_after: None, message }
+    }
+
+    /// Reads an answer that is not a success. `server` names who gave it.
+    pub(super) fn from_answer(server: &str, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Body {
+            error: String,
+            #[serde(alias = "detail")]
+            error_description: String,
+        }
+        // Only these two fields are shown: a proxy's error page may echo the request, and the token in it.
+        let Body { error, error_description } = serde_json::from_slice(body).unwrap_or_default();
+        let why = if error_description.is_empty() { &error } else { &error_description };
+        let why = printable(&why[..why.floor_char_boundary(600)]);
+        let (kind, message) = match (status.as_u16(), error.as_str()) {
+            (400, "invalid_request") => (Kind::CompanyJwt, format!("Brevet refused the request: {why}")),
+            (400, "invalid_target") => (Kind::Target, format!("Brevet refused the target: {why}")),
+            (429, _) => (Kind::RateLimited, format!("{server} answered {status}: {why}")),
+            (300..=399 | 404 | 405, _) => {
+                (Kind::Unavailable, format!("{server} answered {status}: --server must be Brevet's issuer URL"))
+            }
+            _ => (Kind::Unavailable, format!("{server} answered {status}: {why}")),
+        };
+        Self { kind, retry_after: retry_after(headers), message: message.trim_end_matches([':', ' ']).to_owned() }
+    }
+
+    /// How long the server asked us to stay away, if that is what lies behind `error`.
+    pub fn retry_after_in(error: &anyhow::Error) -> Option<Duration> {
+        error.downcast_ref::<Self>()?.retry_after
+    }
+}
+
+/// Seconds, or a date, which is measured from the answer's own `Date` since our clock may differ.
+pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+    let date = |name| DateTimeParser::new().parse_timestamp(text(name)?).ok();
+    if let Ok(seconds) = text(header::RETRY_AFTER)?.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let now = date(header::DATE).unwrap_or_else(jiff::Timestamp::now);
+    date(header::RETRY_AFTER)?.duration_since(now).try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_read_as_seconds_or_as_a_date_on_the_servers_clock() {
+        for (value, seconds) in [("7", Some(7)), ("Sun, 06 Nov 1994 08:50:00 GMT", Some(23)), ("soon", None)] {
+            let headers = HeaderMap::from_iter([
+                (header::RETRY_AFTER, value.parse().unwrap()),
+                (header::DATE, "Sun, 06 Nov 1994 08:49:37 GMT".parse().unwrap()),
+            ]);
+            assert_eq!(retry_after(&headers), seconds.map(Duration::from_secs), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_proxys_error_page_is_not_repeated() {
+        let error = Error::from_answer("it", StatusCode::BAD_GATEWAY, &HeaderMap::new(), b"<p>subject_token=secret");
+        assert_eq!((error.kind, error.to_string().as_str()), (Kind::Unavailable, "it answered 502 Bad Gateway"));
+    }
+}

@@ -1,0 +1,206 @@
+//! The loop that keeps one credential fresh, whatever kind it is.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Error,
+    schedule::{self, rounded},
+};
+
+/// Timers stand still while a machine is suspended, so no wait is longer than this without a look at the clocks.
+const LONGEST_NAP: Duration = Duration::from_secs(1);
+
+/// Something that expires and can be replaced.
+pub trait Renewable {
+    /// What messages call it: `token`, `certificate`.
+    const NOUN: &str;
+    /// How often to ask [`Self::is_still_good`], if at all.
+    const CHECK_EVERY: Option<Duration> = None;
+
+    /// Gets a new one and puts it in place. On failure the old one must stay as it was.
+    fn renew(&mut self) -> impl Future<Output = Result<Lease>>;
+
+    /// `false` has it renewed now. An error means "cannot tell", and changes nothing.
+    fn is_still_good(&mut self) -> impl Future<Output = Result<bool>> {
+        async { Ok(true) }
+    }
+}
+
+/// Renews `subject` until `stop`, and never gives up. `held` is the lease of a credential that is already in place.
+pub async fn keep_fresh<R: Renewable>(subject: &mut R, mut held: Option<Lease>, stop: &CancellationToken) {
+    let forever = async {
+        loop {
+            if let Some(lease) = held
+                && !hold(subject, lease).await
+            {
+                tracing::warn!("the {} is no longer good; replacing it", R::NOUN);
+                held = None;
+            }
+            held = Some(insist(subject, held).await);
+            // Whatever `renew` returns, this loop does not spin.
+            sleep(schedule::renew_at(Duration::ZERO, 0.0)).await;
+        }
+    };
+    stop.run_until_cancelled(forever).await;
+}
+
+/// How long a credential lasts, counted on this machine: its clock need not agree with the issuer's.
+#[derive(Clone, Copy, Debug)]
+pub struct Lease {
+    lifetime: Duration,
+    age_at_start: Duration,
+    since: Stopwatch,
+}
+
+impl Lease {
+    /// For a credential that was issued just now.
+    pub fn new(lifetime: Duration) -> Self {
+        Self::aged(lifetime, Duration::ZERO)
+    }
+
+    /// For one that has already used up `age` of its lifetime.
+    pub fn aged(lifetime: Duration, age: Duration) -> Self {
+        Self { lifetime, age_at_start: age, since: Stopwatch::start() }
+    }
+
+    pub fn lifetime(&self) -> Duration {
+        self.lifetime
+    }
+
+    pub fn age(&self) -> Duration {
+        self.age_at_start.saturating_add(self.since.elapsed())
+    }
+
+    pub fn left(&self) -> Duration {
+        self.lifetime.saturating_sub(self.age())
+    }
+}
+
+/// Says how long the old credential has left, for the end of a message about a failed renewal.
+pub fn time_left(noun: &str, held: Option<Lease>) -> String {
+    match held.map(|lease| lease.left()) {
+        None => format!("there is no working {noun}"),
+        Some(Duration::ZERO) => format!("the old {noun} has expired"),
+        Some(left) => format!("the old {noun} has {} left", rounded(left)),
+    }
+}
+
+/// Measures by both clocks and believes the one that has gone further. The monotonic clock misses a suspension, and
+/// the wall clock can be set back; a wall clock that jumps ahead costs one early renewal.
+#[derive(Clone, Copy, Debug)]
+pub struct Stopwatch {
+    monotonic: Instant,
+    wall: SystemTime,
+}
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self { monotonic: Instant::now(), wall: SystemTime::now() }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.monotonic.elapsed().max(self.wall.elapsed().unwrap_or_default())
+    }
+}
+
+/// Waits until it is time to renew. Returns `false`, early, if the credential stops being good.
+async fn hold<R: Renewable>(subject: &mut R, lease: Lease) -> bool {
+    let renew_at = schedule::renew_at(lease.lifetime, fastrand::f64());
+    let due = async {
+        while lease.age() < renew_at {
+            sleep(renew_at.saturating_sub(lease.age()).min(LONGEST_NAP)).await;
+        }
+    };
+    // Side by side, so that a check which hangs cannot make the renewal late.
+    tokio::select! {
+        () = due => true,
+        () = until_bad(subject) => false,
+    }
+}
+
+async fn until_bad<R: Renewable>(subject: &mut R) {
+    let Some(every) = R::CHECK_EVERY else { return std::future::pending().await };
+    let (mut wait, mut failing) = (every, false);
+    loop {
+        sleep(wait).await;
+        match subject.is_still_good().await {
+            Ok(false) => return,
+            Ok(true) => (wait, failing) = (every, false),
+            Err(error) => {
+                if !failing {
+                    tracing::warn!("cannot tell whether the {} is still good: {error:#}", R::NOUN);
+                }
+                let asked = schedule::retry_in(1, Error::retry_after_in(&error), Duration::ZERO, fastrand::f64());
+                (wait, failing) = (every.max(asked), true);
+            }
+        }
+    }
+}
+
+async fn insist<R: Renewable>(subject: &mut R, held: Option<Lease>) -> Lease {
+    let mut failures = 0u32;
+    loop {
+        let error = match subject.renew().await {
+            Ok(lease) => {
+                tracing::info!(lifetime = %rounded(lease.lifetime), "renewed the {}", R::NOUN);
+                return lease;
+            }
+            Err(error) => error,
+        };
+        failures = failures.saturating_add(1);
+        let left = held.map(|lease| lease.left()).unwrap_or_default();
+        let wait = schedule::retry_in(failures, Error::retry_after_in(&error), left, fastrand::f64());
+        let (noun, left) = (R::NOUN, time_left(R::NOUN, held));
+        tracing::warn!("cannot renew the {noun}: {error:#}; {left}; trying again in {}", rounded(wait));
+        sleep(wait).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[test]
+    fn time_spent_suspended_counts_against_a_lease() {
+        let mut lease = Lease::new(HOUR);
+        lease.since.wall -= 2 * HOUR;
+        assert_eq!(lease.left(), Duration::ZERO);
+    }
+
+    #[test]
+    fn setting_the_clock_back_does_not_lengthen_a_lease() {
+        let mut lease = Lease::aged(HOUR, HOUR / 2);
+        lease.since.wall += 2 * HOUR;
+        assert!(lease.left() <= HOUR / 2);
+    }
+
+    struct HangingCheck(CancellationToken);
+
+    impl Renewable for HangingCheck {
+        const NOUN: &str = "thing";
+        const CHECK_EVERY: Option<Duration> = Some(Duration::from_millis(1));
+
+        async fn renew(&mut self) -> Result<Lease> {
+            self.0.cancel();
+            Ok(Lease::new(HOUR))
+        }
+
+        async fn is_still_good(&mut self) -> Result<bool> {
+            std::future::pending().await
+        }
+    }
+
+    #[tokio::test]
+    async fn a_check_that_hangs_does_not_hold_up_renewal() {
+        let stop = CancellationToken::new();
+        let mut subject = HangingCheck(stop.clone());
+        let renewing = keep_fresh(&mut subject, Some(Lease::new(Duration::from_millis(600))), &stop);
+        tokio::time::timeout(Duration::from_secs(60), renewing).await.unwrap();
+    }
+}
