@@ -18,3 +18,4 @@ pub mod projector;
 pub mod seal;
 pub mod setup;
 pub mod support;
+pub mod targets;

@@ -6,3 +6,10 @@ pub mod files;
 pub mod signals;
 pub mod text;
 pub mod yaml;
+
+/// The settings of every property test: the same cases on every run.
+#[cfg(test)]
+pub fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases: 512, rng_seed: RngSeed::Fixed(8693), failure_persistence: None, ..Config::default() }
+}
