@@ -6,7 +6,7 @@ use aws_lc_rs::{
 };
 use zeroize::Zeroizing;
 
-const VERSION: u8 = 1;
+pub(super) const VERSION: u8 = 1;
 
 pub type Key = Zeroizing<[u8; 32]>;
 

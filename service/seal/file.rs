@@ -9,7 +9,7 @@ use base64::{Engine, prelude::*};
 use zeroize::Zeroizing;
 
 use super::{
-    Purpose, Seal, SealError, Sealed,
+    Purpose, Seal, SealError, Sealed, body_of,
     cipher::{self, Key},
 };
 use crate::support::{
@@ -34,7 +34,7 @@ impl FileSeal {
     }
 
     fn keys(&self) -> Result<Vec<Key>, SealError> {
-        read_keys(&self.path).map_err(|error| SealError::Unavailable(format!("{error:#}")))
+        read_keys(&self.path).map_err(SealError::unavailable)
     }
 
     fn newest(&self) -> Result<Key, SealError> {
@@ -61,9 +61,8 @@ impl Seal for FileSeal {
         let key = self.keys()?.into_iter().find(|key| id_of(key) == sealed.key_id).ok_or_else(|| {
             SealError::Refused(format!("the seal key {id} is not in {}: put it back, on any line", shown(&self.path)))
         })?;
-        cipher::decrypt(&key, purpose.label(), &sealed.ciphertext).map_err(|_| {
-            SealError::Refused(format!("the ciphertext is damaged, or the seal key {id} sealed it for another purpose"))
-        })
+        body_of(sealed, cipher::VERSION)?;
+        cipher::decrypt(&key, purpose.label(), &sealed.ciphertext).map_err(|_| SealError::damaged(&sealed.key_id))
     }
 }
 

@@ -1,29 +1,28 @@
 //! The seal: the key, kept outside the database, that protects the keys inside it.
 
+mod binding;
 pub mod cipher;
+mod config;
 mod file;
+pub mod kms_v2;
+mod pkcs11;
+mod plugin;
+mod vault;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use async_trait::async_trait;
-use schemars::JsonSchema;
-use serde::Deserialize;
 use zeroize::Zeroizing;
 
-pub use self::file::create_key_file;
-use crate::support::{files, yaml};
-
-/// Where the seal key lives.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct SealConfig {
-    /// A file of 32-byte keys in base64, one a line, newest first.
-    pub file: Option<PathBuf>,
-}
+pub use self::{
+    config::{KmsPluginConfig, Pkcs11Config, SealConfig, VaultJwtConfig, VaultTransitConfig, load_file},
+    file::create_key_file,
+};
+use crate::{
+    net::outbound::TIMEOUT,
+    support::{duration::Span, text::quoted},
+};
 
 /// What a secret is sealed for. What was sealed for one purpose never opens for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,39 +58,16 @@ pub trait Seal: Send + Sync {
     async fn unseal(&self, purpose: Purpose, sealed: &Sealed) -> Result<Zeroizing<Vec<u8>>, SealError>;
 }
 
-/// Reads a file that is one `seal:` block. Relative paths start at that file.
-pub fn load_file(path: &Path) -> Result<SealConfig> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Document {
-        seal: SealConfig,
-    }
-    let Document { mut seal } = yaml::load(path)?;
-    seal.resolve(path.parent().unwrap_or(Path::new(""))).with_context(|| files::shown(path))?;
-    Ok(seal)
-}
-
 impl SealConfig {
-    pub fn from_file(path: PathBuf) -> Self {
-        Self { file: Some(path) }
-    }
-
-    /// The key file, if that is the back end.
-    pub fn key_file(&self) -> Option<&Path> {
-        self.file.as_deref()
-    }
-
-    /// Makes relative paths start at `folder`, and checks what can be checked without reading a file or a socket.
-    pub fn resolve(&mut self, folder: &Path) -> Result<()> {
-        let Some(file) = &mut self.file else { anyhow::bail!("seal needs a back end, such as {{file: seal.key}}") };
-        *file = folder.join(&file);
-        Ok(())
-    }
-
     /// Sets the back end up. It reads local files but waits for no server, so either may start first.
     pub fn open(&self) -> Result<Arc<dyn Seal>> {
-        let Some(file) = &self.file else { anyhow::bail!("seal needs a back end, such as {{file: seal.key}}") };
-        Ok(Arc::new(file::FileSeal::open(file)?))
+        Ok(match (&self.file, &self.vault_transit, &self.pkcs11, &self.kms_plugin) {
+            (Some(file), None, None, None) => Arc::new(file::FileSeal::open(file)?),
+            (None, Some(vault), None, None) => Arc::new(Timely(vault::VaultSeal::open(vault)?, "Vault")),
+            (None, None, Some(hsm), None) => Arc::new(Timely(pkcs11::Pkcs11Seal::open(hsm)?, "the HSM")),
+            (None, None, None, Some(plugin)) => Arc::new(Timely(plugin::PluginSeal::new(plugin), "the KMS plugin")),
+            _ => bail!(config::ONE_BACK_END),
+        })
     }
 }
 
@@ -102,5 +78,52 @@ impl Purpose {
             Self::SigningKeys => "brevet/signing-keys",
             Self::Kubernetes => "brevet/kubernetes",
         }
+    }
+}
+
+impl SealError {
+    fn unavailable(error: anyhow::Error) -> Self {
+        Self::Unavailable(format!("{error:#}"))
+    }
+
+    fn damaged(key_id: &str) -> Self {
+        let id = quoted(key_id);
+        Self::Refused(format!("the ciphertext is damaged, or the seal key {id} sealed it for another purpose"))
+    }
+}
+
+/// What follows a ciphertext's format version.
+fn body_of(sealed: &Sealed, version: u8) -> Result<&[u8], SealError> {
+    match sealed.ciphertext.split_first() {
+        Some((first, body)) if *first == version => Ok(body),
+        Some((other, _)) => Err(SealError::Refused(format!(
+            "the ciphertext is damaged, or a later release of Brevet wrote it: its format is {other}, not {version}"
+        ))),
+        None => Err(SealError::damaged(&sealed.key_id)),
+    }
+}
+
+/// A back end, and its name, whose every call ends in time, however many steps or locks the call takes.
+struct Timely<S>(S, &'static str);
+
+impl<S> Timely<S> {
+    async fn limit<T>(&self, call: impl Future<Output = Result<T, SealError>>) -> Result<T, SealError> {
+        let late = |_| SealError::Unavailable(format!("{} gave no answer in {}", self.1, Span(TIMEOUT)));
+        tokio::time::timeout(TIMEOUT, call).await.map_err(late)?
+    }
+}
+
+#[async_trait]
+impl<S: Seal> Seal for Timely<S> {
+    async fn key_id(&self) -> Result<String, SealError> {
+        self.limit(self.0.key_id()).await
+    }
+
+    async fn seal(&self, purpose: Purpose, secret: &[u8]) -> Result<Sealed, SealError> {
+        self.limit(self.0.seal(purpose, secret)).await
+    }
+
+    async fn unseal(&self, purpose: Purpose, sealed: &Sealed) -> Result<Zeroizing<Vec<u8>>, SealError> {
+        self.limit(self.0.unseal(purpose, sealed)).await
     }
 }
