@@ -4,13 +4,14 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 use zeroize::Zeroizing;
 
 use super::{
     Error, Kind, Source,
+    error::server_time,
     renewal::{Lease, Stopwatch},
 };
 use crate::{net::outbound, support::files};
@@ -98,10 +99,14 @@ impl Client {
 
     /// RFC 7662, with the token as its own bearer: its claims while it works, and `None` once it does not.
     pub async fn introspect(&self, token: &str) -> Result<Option<serde_json::Value>, Error> {
-        let request = self.request(Method::POST, "/introspect").bearer_auth(token).form(&[("token", token)]);
-        let answer: serde_json::Value = self.json(request).await?;
-        let active = answer["active"].as_bool().ok_or_else(|| self.not_brevet())?;
-        Ok(active.then_some(answer))
+        Ok(self.introspect_with_time(token).await?.0)
+    }
+
+    /// How far through its life a token is by the server's clock, or `None` if it does not work.
+    pub async fn lease_of(&self, token: &str) -> Result<Option<Lease>, Error> {
+        let (Some(claims), now) = self.introspect_with_time(token).await? else { return Ok(None) };
+        let (issued, expires) = claims["iat"].as_i64().zip(claims["exp"].as_i64()).ok_or_else(|| self.not_brevet())?;
+        Ok(Some(Lease::between(issued, expires, now)))
     }
 
     /// RFC 7009.
@@ -127,17 +132,27 @@ impl Client {
     /// Sends a request and parses a successful answer. An OAuth or RFC 9457 error becomes the message.
     pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
         // The parser's complaint is left out, since it can quote the token.
-        serde_json::from_slice(&self.success(request).await?).map_err(|_| self.not_brevet())
+        serde_json::from_slice(&self.success(request).await?.1).map_err(|_| self.not_brevet())
     }
 
-    async fn success(&self, request: RequestBuilder) -> Result<Zeroizing<Vec<u8>>, Error> {
+    async fn introspect_with_time(&self, token: &str) -> Result<(Option<serde_json::Value>, i64), Error> {
+        let request = self.request(Method::POST, "/introspect").bearer_auth(token).form(&[("token", token)]);
+        let (headers, body) = self.success(request).await?;
+        let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let active = answer["active"].as_bool().ok_or_else(|| self.not_brevet())?;
+        Ok((active.then_some(answer), server_time(&headers).as_second()))
+    }
+
+    async fn success(&self, request: RequestBuilder) -> Result<(HeaderMap, Zeroizing<Vec<u8>>), Error> {
         let response = self.send(request).await?;
         let (status, headers) = (response.status(), response.headers().clone());
         let body = outbound::body(response, LARGEST_ANSWER).await.map(Zeroizing::new);
         if !status.is_success() {
             return Err(Error::from_answer(self.url(), status, &headers, &body.unwrap_or_default()));
         }
-        body.map_err(|why| Error::new(Kind::Unavailable, format!("cannot read the answer of {}: {why}", self.url())))
+        let unreadable =
+            |why| Error::new(Kind::Unavailable, format!("cannot read the answer of {}: {why}", self.url()));
+        Ok((headers, body.map_err(unreadable)?))
     }
 
     fn not_brevet(&self) -> Error {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode, header};
-use jiff::fmt::rfc2822::DateTimeParser;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use serde::Deserialize;
 
 use crate::support::text::printable;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub kind: Kind,
@@ -65,13 +65,20 @@ impl Error {
 
 /// Seconds, or a date, which is measured from the answer's own `Date` since our clock may differ.
 pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
-    let date = |name| DateTimeParser::new().parse_timestamp(text(name)?).ok();
-    if let Ok(seconds) = text(header::RETRY_AFTER)?.parse() {
+    let value = headers.get(header::RETRY_AFTER)?;
+    if let Ok(seconds) = value.to_str().ok()?.trim().parse() {
         return Some(Duration::from_secs(seconds));
     }
-    let now = date(header::DATE).unwrap_or_else(jiff::Timestamp::now);
-    date(header::RETRY_AFTER)?.duration_since(now).try_into().ok()
+    date(value)?.duration_since(server_time(headers)).try_into().ok()
+}
+
+/// The time on the clock of whoever answered, or on ours if the answer does not say.
+pub(super) fn server_time(headers: &HeaderMap) -> Timestamp {
+    headers.get(header::DATE).and_then(date).unwrap_or_else(Timestamp::now)
+}
+
+fn date(value: &HeaderValue) -> Option<Timestamp> {
+    DateTimeParser::new().parse_timestamp(value.as_bytes()).ok()
 }
 
 #[cfg(test)]

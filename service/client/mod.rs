@@ -7,6 +7,7 @@ mod idp;
 pub mod renewal;
 pub mod schedule;
 mod source;
+pub mod token_file;
 
 pub use api::{Client, Issued, ServerArgs};
 pub use error::{Error, Kind};

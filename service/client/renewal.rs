@@ -67,6 +67,24 @@ impl Lease {
         Self { lifetime, age_at_start: age, since: Stopwatch::start() }
     }
 
+    /// From three Unix times that were all read from one clock.
+    pub fn between(start: i64, end: i64, now: i64) -> Self {
+        let since_start = |time: i64| Duration::from_secs(time.saturating_sub(start).clamp(0, u32::MAX.into()) as u64);
+        Self::aged(since_start(end), since_start(now))
+    }
+
+    /// The part of this lease that passes before it is due for renewal.
+    pub fn until_renewal(&self) -> Self {
+        Self { lifetime: schedule::renew_at(self.lifetime, fastrand::f64()), ..*self }
+    }
+
+    /// Waits until nothing is left.
+    pub async fn run_out(&self) {
+        while !self.left().is_zero() {
+            sleep(self.left().min(LONGEST_NAP)).await;
+        }
+    }
+
     pub fn lifetime(&self) -> Duration {
         self.lifetime
     }
@@ -109,15 +127,10 @@ impl Stopwatch {
 
 /// Waits until it is time to renew. Returns `false`, early, if the credential stops being good.
 async fn hold<R: Renewable>(subject: &mut R, lease: Lease) -> bool {
-    let renew_at = schedule::renew_at(lease.lifetime, fastrand::f64());
-    let due = async {
-        while lease.age() < renew_at {
-            sleep(renew_at.saturating_sub(lease.age()).min(LONGEST_NAP)).await;
-        }
-    };
+    let due = lease.until_renewal();
     // Side by side, so that a check which hangs cannot make the renewal late.
     tokio::select! {
-        () = due => true,
+        () = due.run_out() => true,
         () = until_bad(subject) => false,
     }
 }
@@ -156,7 +169,7 @@ async fn insist<R: Renewable>(subject: &mut R, held: Option<Lease>) -> Lease {
         let wait = schedule::retry_in(failures, Error::retry_after_in(&error), left, fastrand::f64());
         let (noun, left) = (R::NOUN, time_left(R::NOUN, held));
         tracing::warn!("cannot renew the {noun}: {error:#}; {left}; trying again in {}", rounded(wait));
-        sleep(wait).await;
+        Lease::new(wait).run_out().await;
     }
 }
 

@@ -14,6 +14,7 @@ use super::{
     Error, Kind, command,
     idp::{Idp, IdpArgs},
     renewal::Lease,
+    schedule,
 };
 use crate::support::{files, text};
 
@@ -21,6 +22,8 @@ use crate::support::{files, text};
 pub(super) const LARGEST: u64 = 1 << 20;
 /// Long enough that a projector does not run the command once for each Secret.
 const KEEP_COMMAND_OUTPUT: Duration = Duration::from_secs(10);
+/// However badly things go, the command runs, or the IdP is asked, no more often than this.
+const REST: Duration = Duration::from_secs(2);
 
 /// At most one source may be named. None has to be, so a command for which it is optional flattens this as it is.
 #[derive(Clone, clap::Args)]
@@ -74,8 +77,14 @@ impl SourceArgs {
 
 pub struct Source {
     origin: Origin,
-    /// The last JWT that cost something to get, and how long to reuse it. In memory only.
-    kept: Mutex<Option<(Zeroizing<String>, Lease)>>,
+    kept: Mutex<Option<Kept>>,
+}
+
+/// The last outcome that cost something to get, in memory only. Failures are kept too, so that a projector with
+/// thousands of Secrets does not hammer an IdP that is already in trouble.
+struct Kept {
+    outcome: Result<Zeroizing<String>, Error>,
+    reuse: Lease,
 }
 
 enum Origin {
@@ -90,25 +99,39 @@ impl Source {
     /// A company JWT. Callers that come at once share one run of the command, or one grant.
     pub async fn jwt(&self) -> Result<Zeroizing<String>, Error> {
         let mut kept = self.kept.lock().await;
-        if let Some((jwt, lease)) = &*kept
-            && !lease.left().is_zero()
-        {
-            return Ok(jwt.clone());
+        if let Some(kept) = kept.as_ref().filter(|kept| !kept.reuse.left().is_zero()) {
+            return kept.outcome.clone();
         }
-        let (jwt, keep) = self.fetch().await.map_err(|cause| {
-            let mut error = Error::new(Kind::CompanyJwt, format!("cannot get the company JWT: {cause:#}"));
-            error.retry_after = Error::retry_after_in(&cause);
-            error
-        })?;
-        *kept = (!keep.is_zero()).then(|| (jwt.clone(), Lease::new(keep)));
-        Ok(jwt)
+        let (outcome, keep) = match self.fetch().await {
+            Ok((jwt, keep)) => (Ok(jwt), keep),
+            Err(cause) => {
+                let mut error = Error::new(Kind::CompanyJwt, format!("cannot get the company JWT: {cause:#}"));
+                error.retry_after = Error::retry_after_in(&cause);
+                let rest = schedule::retry_in(1, error.retry_after, Duration::ZERO, 0.0).max(REST);
+                (Err(error), if self.is_costly() { rest } else { Duration::ZERO })
+            }
+        };
+        *kept = (!keep.is_zero()).then(|| Kept { outcome: outcome.clone(), reuse: Lease::new(keep) });
+        outcome
+    }
+
+    /// The file that `--from-file` names.
+    pub fn file(&self) -> Option<&Path> {
+        if let Origin::File(path) = &self.origin { Some(path) } else { None }
     }
 
     /// Stops reusing a JWT that the server has refused.
     pub(super) async fn forget(&self, refused: &str) {
-        if !matches!(self.origin, Origin::Stdin) {
-            self.kept.lock().await.take_if(|(jwt, _)| jwt.as_str() == refused);
+        if self.is_costly()
+            && let Some(Kept { outcome: Ok(jwt), reuse }) = &mut *self.kept.lock().await
+            && jwt.as_str() == refused
+        {
+            *reuse = Lease::aged(REST, reuse.age());
         }
+    }
+
+    fn is_costly(&self) -> bool {
+        matches!(self.origin, Origin::Command(_) | Origin::Idp(_))
     }
 
     /// The JWT, and how long it may be reused. Reads run on a thread, since a pipe can block for ever.
