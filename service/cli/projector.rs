@@ -1,8 +1,53 @@
 //! `brevet projector`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::{net::SocketAddr, path::PathBuf};
 
-pub async fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::Result;
+
+use crate::{
+    client::{ServerArgs, SourceArgs},
+    net::kubernetes,
+    observe::ops,
+    projector::Projector,
+    support::signals,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    server: ServerArgs,
+    /// The cluster that holds the Secrets [default: KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Serve only this namespace; may be repeated [default: all]
+    #[arg(long, short, value_name = "NAME", value_delimiter = ',', value_parser = namespace)]
+    namespace: Vec<String>,
+    /// Serve /healthz, /readyz and /metrics here, in plain HTTP
+    #[arg(long, value_name = "ADDR")]
+    ops_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let stop = signals::shutdown()?;
+    let (brevet, source) = (args.server.client()?, args.source.repeatable()?);
+    let cluster = kubernetes::client(args.kubeconfig.as_deref()).await?;
+    let projector = Projector::new(brevet, source, cluster, args.namespace);
+    if let Some(address) = args.ops_listen {
+        ops::spawn(address, projector.ops_routes()).await?;
+    }
+    // Each write is one atomic patch, so there is nothing to finish.
+    stop.run_until_cancelled(projector.run()).await;
+    Ok(())
+}
+
+/// An empty name, from an unset variable say, must not come to mean every namespace.
+fn namespace(name: &str) -> Result<String, &'static str> {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    if (1..=63).contains(&name.len()) && name.bytes().all(is_allowed) {
+        Ok(name.to_owned())
+    } else {
+        Err("a namespace's name is 1 to 63 lower-case letters, digits and '-'")
+    }
 }

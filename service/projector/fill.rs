@@ -1,0 +1,142 @@
+//! One attempt to put a new token in a Secret.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use tokio::sync::watch::Receiver;
+
+use super::{
+    Shared,
+    queue::Lane,
+    secret::{Order, Snapshot, Token},
+    status::Outcome,
+    watch::describe,
+};
+use crate::{
+    client::{self, Kind, renewal::Lease, schedule},
+    net::outbound::TIMEOUT,
+};
+
+/// Meeting the rate limit is ordinary when many Secrets are due at once. Meeting it this often in a row is a failure.
+const RATE_LIMITED_TRIES: usize = 5;
+
+/// A Secret as it was last seen, and the way to write to it.
+pub struct Slot {
+    pub seen: Arc<Snapshot>,
+    updates: Receiver<Arc<Snapshot>>,
+    lane: Arc<Lane>,
+    namespace: String,
+    name: String,
+}
+
+pub struct Failure {
+    pub outcome: Outcome,
+    pub why: String,
+    pub retry_after: Option<Duration>,
+}
+
+impl Slot {
+    pub fn new(shared: &Shared, secret: &Secret, mut updates: Receiver<Arc<Snapshot>>) -> Self {
+        let (namespace, seen) = (secret.namespace().unwrap_or_default(), Arc::clone(&updates.borrow_and_update()));
+        Self { seen, updates, lane: shared.renewals.lane(&namespace), namespace, name: secret.name_any() }
+    }
+
+    /// Waits for a change that matters.
+    pub async fn changed(&mut self) {
+        while self.updates.changed().await.is_ok() {
+            if self.take_update() {
+                return;
+            }
+        }
+        pending().await
+    }
+
+    /// Gets a token and writes it. `None` means that the Secret changed first, in a way that matters.
+    pub async fn fill(&mut self, shared: &Shared) -> Result<Option<(Token, Lease)>, Failure> {
+        let lane = Arc::clone(&self.lane);
+        let mut turn = lane.turn().await;
+        let mut tries = 1;
+        loop {
+            let result = Box::pin(self.attempt(shared)).await;
+            match &result {
+                Ok(None) => {}
+                Ok(Some(_)) => shared.status.count_renewal(Outcome::Ok),
+                Err(failure) => shared.status.count_renewal(failure.outcome),
+            }
+            let Err(Failure { outcome: Outcome::RateLimited, retry_after, .. }) = result else { return result };
+            lane.pause(schedule::retry_in(1, retry_after, Duration::ZERO, fastrand::f64()));
+            if tries == RATE_LIMITED_TRIES {
+                return result;
+            }
+            tries += 1;
+            turn.again().await;
+        }
+    }
+
+    async fn attempt(&mut self, shared: &Shared) -> Result<Option<(Token, Lease)>, Failure> {
+        let Some(order) = self.standing_order() else { return Ok(None) };
+        let issued = shared.brevet.obtain(&shared.source, &order.target, None).await?;
+        let token = Token::parse(&issued.token).ok_or_else(|| {
+            Failure::new(Outcome::Unavailable, "the server's token is not one of Brevet's".to_owned())
+        })?;
+        if self.standing_order().is_none() {
+            return Ok(None);
+        }
+        self.write(shared, &order, &token).await?;
+        Ok(Some((token, issued.lease)))
+    }
+
+    async fn write(&mut self, shared: &Shared, order: &Order, token: &Token) -> Result<(), Failure> {
+        let api = Api::<Secret>::namespaced(shared.cluster.clone(), &self.namespace);
+        let params = PatchParams { field_manager: Some("brevet-projector".to_owned()), ..PatchParams::default() };
+        let patch = Patch::Merge(order.patch(&self.seen.version, token));
+        let failure = |outcome, why: &str| Failure::new(outcome, format!("cannot write the Secret: {why}"));
+        match tokio::time::timeout(TIMEOUT, api.patch(&self.name, &params, &patch)).await {
+            // Taken from the answer, so that renewal goes on while the watch lags.
+            Ok(Ok(written)) => self.seen = Arc::new(Snapshot::of(&written)),
+            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
+                return Err(failure(Outcome::Conflict, "it keeps changing under the projector"));
+            }
+            Ok(Err(error)) => return Err(failure(Outcome::WriteFailed, &token.withheld_from(&describe(&error)))),
+            Err(_) => return Err(failure(Outcome::WriteFailed, "the apiserver did not answer in time")),
+        }
+        match &self.seen.token {
+            Some(stored) if stored.text == token.text => Ok(()),
+            _ => Err(failure(Outcome::WriteFailed, "an admission webhook changed the token or its annotations")),
+        }
+    }
+
+    /// What the Secret asks for, unless a change that matters has come in since it was last judged.
+    fn standing_order(&mut self) -> Option<Order> {
+        let changed = self.updates.has_changed().unwrap_or(false) && self.take_update();
+        self.seen.order.clone().ok().filter(|_| !changed)
+    }
+
+    /// Says whether the update matters.
+    fn take_update(&mut self) -> bool {
+        let before = std::mem::replace(&mut self.seen, Arc::clone(&self.updates.borrow_and_update()));
+        !self.seen.is_like(&before)
+    }
+}
+
+impl Failure {
+    fn new(outcome: Outcome, why: String) -> Self {
+        Self { outcome, why, retry_after: None }
+    }
+}
+
+impl From<client::Error> for Failure {
+    fn from(error: client::Error) -> Self {
+        let outcome = match error.kind {
+            Kind::CompanyJwt => Outcome::CompanyJwt,
+            Kind::Target => Outcome::Refused,
+            Kind::RateLimited => Outcome::RateLimited,
+            Kind::Unavailable => Outcome::Unavailable,
+        };
+        Self { outcome, why: error.to_string(), retry_after: error.retry_after }
+    }
+}
