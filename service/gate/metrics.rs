@@ -1,0 +1,43 @@
+//! What the gate counts. Every label's value is one of a few fixed words.
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::Registry,
+};
+
+pub type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
+
+#[derive(Clone)]
+pub struct Metrics {
+    pub requests: Labelled,
+    pub open_requests: Gauge,
+    pub cut_requests: Labelled,
+    pub tokens: Gauge,
+    pub reviews: Labelled,
+    pub review_seconds: Histogram,
+    pub server_reachable: Gauge,
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let metrics = Self {
+            requests: Labelled::default(),
+            open_requests: Gauge::default(),
+            cut_requests: Labelled::default(),
+            tokens: Gauge::default(),
+            reviews: Labelled::default(),
+            review_seconds: Histogram::new([0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5]),
+            server_reachable: Gauge::default(),
+        };
+        let all = metrics.clone();
+        let registry = registry.sub_registry_with_prefix("gate");
+        registry.register("requests", "Requests, by what the gate did with them", all.requests);
+        registry.register("open_requests", "Requests in progress, streams included", all.open_requests);
+        registry.register("cut_requests", "Open requests ended with their token, by cause", all.cut_requests);
+        registry.register("tokens", "Tokens that the gate remembers", all.tokens);
+        registry.register("reviews", "Questions put to Brevet, by answer", all.reviews);
+        registry.register("review_seconds", "How long Brevet took to answer", all.review_seconds);
+        registry.register("server_reachable", "1 if Brevet answered the last question", all.server_reachable);
+        metrics
+    }
+}
