@@ -7,10 +7,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{sleep, timeout};
 use zeroize::Zeroizing;
 
-use crate::{
-    seal::{Purpose, Seal, SealError, Sealed},
-    support::duration::Span,
-};
+use crate::seal::{Purpose, Seal, SealError, Sealed};
 
 /// The apiserver gives up after 3 s. Answering before that puts the cause in its log.
 const LIMIT: Duration = Duration::from_millis(2500);
@@ -103,6 +100,6 @@ async fn in_time<T: Send + 'static>(
     match timeout(LIMIT, tokio::spawn(call)).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(_)) => Err(SealError::Unavailable("the call to its back end was cut short".to_owned())),
-        Err(_) => Err(SealError::Unavailable(format!("its back end gave no answer in {}", Span(LIMIT)))),
+        Err(_) => Err(SealError::Unavailable(format!("its back end gave no answer in {LIMIT:?}"))),
     }
 }

@@ -109,6 +109,7 @@ impl Library {
             written: fs::metadata(&config.pin_file).and_then(|file| file.modified()).ok(),
         };
         if !self.rejected.contains(&attempt) {
+            tracing::debug!(token = config.token, "logging in to the HSM");
             match session.login(UserType::User, Some(&AuthPin::from(pin.as_str()))) {
                 Ok(()) | Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => return Ok(()),
                 Err(Error::Pkcs11(RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange, _)) => {
