@@ -48,7 +48,7 @@ impl Drop for Claim {
 async fn claim(path: &Path, group: Option<u32>) -> Result<(UnixListener, Claim)> {
     ensure!(
         kms_v2::abstract_name(path).is_none(),
-        "an abstract socket has no permissions, so every process on the network namespace could decrypt: use a path"
+        "an abstract socket has no permissions, so every process in the network namespace could decrypt: use a path"
     );
     ensure!(path.as_os_str().len() <= LONGEST_PATH, "a socket's path is {LONGEST_PATH} bytes at most");
     if let Some(folder) = path.parent() {

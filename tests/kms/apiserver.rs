@@ -5,7 +5,7 @@ use prost::Message;
 use serde_json::{Value, json};
 
 use super::rig::{BackEnd, Kind, Plugin};
-use crate::harness::{Answer, Apiserver, assert_contains, until};
+use crate::harness::{Answer, Apiserver, assert_contains, run, tool, until};
 
 const PREFIX: &[u8] = b"k8s:enc:kms:v2:brevet:";
 const PASSWORD: &str = "a-member-clusters-credential";
@@ -59,6 +59,26 @@ async fn secrets_are_encrypted_through_restarts_and_a_rotation(kind: Kind) {
     assert_eq!(stored(&apiserver, "old").await.key_id, old.key_id);
     assert_readable(&apiserver, "old").await;
     assert_readable(&apiserver, "new").await;
+    if kind == Kind::File {
+        the_manuals_rewrite_moves_plain_and_old_secrets_to_the_key(&apiserver, &key_id).await;
+    }
+}
+
+async fn the_manuals_rewrite_moves_plain_and_old_secrets_to_the_key(apiserver: &Apiserver, key_id: &str) {
+    let plain = json!({
+        "apiVersion": "v1", "kind": "Secret", "type": "Opaque", "data": {"token": BASE64_STANDARD.encode(PASSWORD)},
+        "metadata": {"name": "plain", "namespace": "kube-system", "uid": "1"},
+    });
+    etcd(apiserver, "put", "plain", json!({"value": BASE64_STANDARD.encode(plain.to_string())})).await;
+    let all = apiserver.admin(&["get", "secrets", "--all-namespaces", "-o", "json"]).await;
+    apiserver.admin(&["replace", "-f", &apiserver.folder.write("secrets.json", all)]).await;
+    for name in ["plain", "old"] {
+        assert_eq!(stored(apiserver, name).await.key_id, key_id);
+        assert_readable(apiserver, name).await;
+    }
+    let check =
+        ["--endpoints", &apiserver.etcd.url, "get", "/registry/secrets/kube-system/plain", "--print-value-only"];
+    assert_eq!(&run(tool("etcdctl").args(check)).await.ok().as_bytes()[..22], PREFIX);
 }
 
 async fn damage_in_etcd_is_reported_with_its_cause(apiserver: &Apiserver, good: &EncryptedObject) {

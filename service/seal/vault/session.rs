@@ -117,8 +117,10 @@ impl Client {
                 Some(lease @ 1..) => (Duration::from_secs(lease) / 2).min(LONGEST_REST),
                 _ => RETRY,
             },
-            // It never ends, or is of a kind that cannot be renewed.
-            Err(failure) if failure.status == Some(400) => LONGEST_REST,
+            Err(failure) if failure.status == Some(400) => {
+                tracing::info!("the Vault token never ends, or is of a kind that cannot be renewed: {failure}");
+                LONGEST_REST
+            }
             // It has reached its longest life, and the next call signs in again.
             Err(failure) if failure.status == Some(403) && matches!(self.credential, Credential::Jwt(..)) => {
                 LONGEST_REST

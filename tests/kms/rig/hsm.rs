@@ -28,7 +28,6 @@ impl Hsm {
         json!({"pkcs11": {"module": module, "token": "brevet", "pinFile": self.folder.path("pin"), "keys": keys}})
     }
 
-    /// SoftHSM marks what it imports as sensitive, so no caller can read it back.
     pub async fn add_key(&self, label: &str, key: [u8; 32]) {
         let (file, id) = (self.folder.write("import", key), format!("{:08x}", fastrand::u32(..)));
         self.util(&["--import", &file, "--aes", "--token", "brevet", "--label", label, "--id", &id]).await;
