@@ -1,0 +1,117 @@
+//! The CA of the approver's own signer.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rcgen::{CertificateParams, IsCa, Issuer, KeyIdMethod, KeyPair, PublicKeyData, SubjectPublicKeyInfo};
+use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
+use time::OffsetDateTime;
+use x509_parser::{certificate::X509Certificate, extensions::ParsedExtension};
+
+use super::decision::Permit;
+use crate::{
+    cert::{
+        bundle,
+        der::{self, Draft},
+    },
+    net::tls,
+    support::{
+        clock::rfc3339,
+        files::{self, shown},
+    },
+};
+
+/// For verifiers whose clocks are behind. Kubernetes' signer allows the same.
+const BACKDATE: i64 = 300;
+
+/// Positions in a TBSCertificate.
+const ISSUER: usize = 3;
+const SUBJECT: usize = 5;
+
+pub struct Authority {
+    key: KeyPair,
+    /// In DER, as the CA's certificate has it: verifiers compare the bytes.
+    subject: Vec<u8>,
+    key_identifier: Option<Vec<u8>>,
+    not_before: i64,
+    /// The earliest end in its chain.
+    pub not_after: i64,
+    /// Every certificate in the file, its own chain first. It goes out with each certificate.
+    published: String,
+}
+
+pub struct Issued {
+    pub pem: String,
+    pub serial: String,
+    pub not_after: i64,
+}
+
+impl Authority {
+    pub fn load(cert_file: &Path, key_file: &Path) -> Result<Self> {
+        let key = PrivateKeyDer::from_pem_slice(files::read_secret(key_file)?.as_bytes()).ok();
+        let key = key.and_then(|key| KeyPair::try_from(&key).ok());
+        let key = key.with_context(|| format!("{} holds no unencrypted RSA, ECDSA or Ed25519 key", shown(key_file)))?;
+        let blocks = tls::certificates(cert_file)?;
+        let authority = || Self::new(key, blocks.iter().map(|block| bundle::parse(block)).collect::<Result<_>>()?);
+        authority().with_context(|| format!("cannot sign with {} and {}", shown(cert_file), shown(key_file)))
+    }
+
+    pub fn check_time(&self, now: i64) -> Result<()> {
+        ensure!(now < self.not_after, "the CA expired at {}: replace it", rfc3339(self.not_after));
+        ensure!(now + BACKDATE >= self.not_before, "the CA is not valid before {}", rfc3339(self.not_before));
+        Ok(())
+    }
+
+    /// Nothing of the request's own bytes goes in but its public key.
+    pub fn sign(&self, permit: &Permit, now: i64) -> Result<Issued> {
+        self.check_time(now)?;
+        let not_after = self.not_after.min(now + permit.lifetime().seconds());
+        let mut serial = [0; 16];
+        aws_lc_rs::rand::fill(&mut serial).map_err(|_| anyhow!("there are no random numbers"))?;
+        // Positive and of full length, so that the audit log spells it as other tools do.
+        serial[0] = serial[0] & 0x3f | 0x40;
+
+        let mut params = permit.names().params()?;
+        params.serial_number = Some(serial.to_vec().into());
+        params.not_before = OffsetDateTime::from_unix_timestamp(now - BACKDATE)?;
+        params.not_after = OffsetDateTime::from_unix_timestamp(not_after)?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = permit.usages().iter().filter_map(|usage| usage.key_usage()).collect();
+        params.extended_key_usages = permit.usages().iter().filter_map(|usage| usage.purpose()).collect();
+        params.use_authority_key_identifier_extension = self.key_identifier.is_some();
+
+        let mut issuer = CertificateParams::default();
+        issuer.key_identifier_method = KeyIdMethod::PreSpecified(self.key_identifier.clone().unwrap_or_default());
+        let public_key = SubjectPublicKeyInfo::from_der(permit.public_key())?;
+        let draft = params.signed_by(&public_key, &Issuer::new(issuer, Draft(&self.key)))?;
+        let names = [(ISSUER, &self.subject[..]), (SUBJECT, &permit.names().subject_der()[..])];
+        let pem = bundle::to_pem([der::sign(draft.der(), &names, &self.key)?]) + &self.published;
+        Ok(Issued { pem, serial: hex::encode(serial), not_after })
+    }
+
+    fn new(key: KeyPair, mut others: Vec<X509Certificate<'_>>) -> Result<Self> {
+        ensure!(others.iter().all(|certificate| certificate.is_ca()), "a certificate lacks basicConstraints CA:TRUE");
+        // Of a CA that was renewed with the same key, the newest counts.
+        others.sort_by_key(|certificate| -certificate.validity().not_after.timestamp());
+        let position =
+            others.iter().position(|certificate| certificate.public_key().raw == key.subject_public_key_info());
+        let own = others.remove(position.context("the key belongs to none of the certificates")?);
+        let may_sign = own.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
+        ensure!(may_sign, "the CA's key usage lacks keyCertSign");
+        let (subject, not_before) = (own.subject().as_raw().to_vec(), own.validity().not_before.timestamp());
+        let key_identifier = own.iter_extensions().find_map(|extension| match extension.parsed_extension() {
+            ParsedExtension::SubjectKeyIdentifier(identifier) => Some(identifier.0.to_vec()),
+            _ => None,
+        });
+
+        let mut chain = vec![own];
+        while let Some(last) = chain.last().filter(|last| last.issuer() != last.subject())
+            && let Some(position) = others.iter().position(|other| other.subject() == last.issuer())
+        {
+            chain.push(others.remove(position));
+        }
+        let not_after = chain.iter().map(|link| link.validity().not_after.timestamp()).min().unwrap_or_default();
+        let published = bundle::to_pem(chain.iter().chain(&others).map(X509Certificate::as_raw));
+        Ok(Self { key, subject, key_identifier, not_before, not_after, published })
+    }
+}

@@ -1,0 +1,45 @@
+//! The approver's metrics.
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+use super::config::Loaded;
+
+const OUTCOMES: [&str; 4] = ["approved", "denied", "signed", "failed"];
+
+#[derive(Default)]
+pub struct Metrics {
+    requests: Family<[(&'static str, &'static str); 1], Counter>,
+    /// Labelled, so that an approver without a CA has no such series for an alert to misread.
+    ca_expiry: Family<[(&'static str, String); 1], Gauge>,
+    pub errors: Counter,
+    pub reload_failures: Counter,
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let (metrics, registry) = (Self::default(), registry.sub_registry_with_prefix("approver"));
+        for outcome in OUTCOMES {
+            metrics.requests.get_or_create(&[("outcome", outcome)]).inc_by(0);
+        }
+        registry.register("requests", "Requests that this replica moved on", metrics.requests.clone());
+        registry.register("errors", "Failures to watch or to answer requests", metrics.errors.clone());
+        registry.register("reload_failures", "Configs that were refused on reload", metrics.reload_failures.clone());
+        registry.register("ca_expiry_timestamp_seconds", "When the signer's CA ends", metrics.ca_expiry.clone());
+        metrics
+    }
+
+    /// Counts an audit event such as `csr.signed`.
+    pub fn count(&self, event: &'static str) {
+        self.requests.get_or_create(&[("outcome", event.trim_start_matches("csr."))]).inc();
+    }
+
+    pub fn describe(&self, loaded: &Loaded) {
+        self.ca_expiry.clear();
+        if let (Some(signer), Some(authority)) = (&loaded.policy.own_signer, &loaded.authority) {
+            self.ca_expiry.get_or_create(&[("signer", signer.clone())]).set(authority.not_after);
+        }
+    }
+}
