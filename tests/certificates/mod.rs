@@ -1,1 +1,10 @@
-//! The approver and `brevet cert`.
+//! `brevet approver` and `brevet cert`.
+
+mod api;
+mod approving;
+mod cases;
+mod cluster;
+mod etcd;
+mod offline;
+mod pair;
+mod renewing;
