@@ -39,11 +39,16 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// looks like a JWT, since tokens get pasted into the wrong field.
 pub fn quoted(text: &str) -> String {
     const LONGEST: usize = 200;
-    if text.contains("eyJ") && text.matches('.').count() >= 2 {
+    if looks_like_token(text) {
         return "(a value that looks like a token)".to_owned();
     }
     let kept = &text[..text.floor_char_boundary(LONGEST)];
     format!("'{}{}'", printable(kept), if kept.len() < text.len() { "..." } else { "" })
+}
+
+/// Whether the text holds what may be a JWT.
+pub fn looks_like_token(text: &str) -> bool {
+    text.split_once("eyJ").is_some_and(|(_, rest)| rest.matches('.').count() >= 2)
 }
 
 /// The known word that is closest to a mistyped one.
