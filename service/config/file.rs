@@ -1,0 +1,162 @@
+//! The config file, as written. The comments here become its JSON Schema.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::{self, Network, RateLimit, SecretUrl};
+use crate::{seal::SealConfig, support::duration::Span, tokens::Algorithm};
+
+/// The configuration of `brevet serve`. Relative paths start at this file.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(title = "Brevet configuration")]
+pub struct ConfigFile {
+    /// Brevet's own URL, and the `iss` of its tokens. Every route is served under its path.
+    #[schemars(example = &"https://sts.example.com")]
+    pub issuer: String,
+    /// The address to serve on. Default: 127.0.0.1:8443.
+    #[serde(default, deserialize_with = "values::address")]
+    #[schemars(with = "Option<String>")]
+    pub listen: Option<SocketAddr>,
+    /// Moves /healthz, /readyz and /metrics to this address, in plain HTTP.
+    #[serde(default, deserialize_with = "values::address")]
+    #[schemars(with = "Option<String>")]
+    pub ops_listen: Option<SocketAddr>,
+    /// Without it, `listen` must be a loopback address, unless `insecureHttp` is set.
+    pub tls: Option<TlsEntry>,
+    /// Allows plain HTTP on any address, for when a proxy or a mesh ends TLS.
+    #[serde(default)]
+    pub insecure_http: bool,
+    /// `postgres://…` or `sqlite:FILE`. BREVET_DATABASE_URL overrides it. Default: sqlite:brevet.db.
+    pub database: Option<SecretUrl>,
+    /// `redis://…` or `rediss://…`, to share rate limits between replicas. BREVET_REDIS_URL overrides it.
+    pub redis: Option<SecretUrl>,
+    /// What protects the signing keys in the database. Required with Postgres. Default with SQLite: {file: seal.key}.
+    pub seal: Option<SealConfig>,
+    pub keys: Option<KeysEntry>,
+    /// How long a replica that is cut off from the database may still say yes. At least 1s. Default: 5m.
+    pub max_staleness: Option<Span>,
+    /// `off`, or the exchanges allowed for each subject and target namespace. Default: {perSubject: 100/s}.
+    pub rate_limit: Option<RateLimit>,
+    /// How many exchanges, and how many reviews, may be in progress before more get 503. Default: 1024.
+    pub max_in_flight: Option<usize>,
+    /// How long to keep serving, not ready, after SIGTERM, so that load balancers move away. Default: 0s.
+    pub shutdown_delay: Option<Span>,
+    /// The addresses or networks whose X-Forwarded-For the audit log believes.
+    #[serde(default)]
+    pub trusted_proxies: Vec<Network>,
+    /// The issuers whose JWTs may be exchanged.
+    #[serde(default)]
+    pub trust: Vec<TrustEntry>,
+    /// The first rule that matches wins; none means no.
+    #[serde(default)]
+    pub rules: Vec<RuleEntry>,
+    /// The apiservers that may ask about tokens.
+    #[serde(default)]
+    pub clusters: Vec<ClusterEntry>,
+    /// Run by `brevet check` and at every load. A config whose test fails is not used.
+    #[serde(default)]
+    pub tests: Vec<TestEntry>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct TlsEntry {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct KeysEntry {
+    /// How long a key signs before the next takes over. At least 1s. Default: 24h.
+    pub rotate_every: Option<Span>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct TrustEntry {
+    /// Rules and revocations name the trust, and default user names start with it.
+    pub name: String,
+    /// Compared exactly with the JWT's `iss`. https, or http on loopback.
+    pub issuer: String,
+    /// The JWT must name one of these in `aud`.
+    pub audiences: Vec<String>,
+    /// The CA of the issuer's TLS certificate, in place of the system's.
+    pub ca_file: Option<PathBuf>,
+    /// Where its keys are, for an issuer with no discovery.
+    pub jwks_uri: Option<String>,
+    /// Its keys, for an issuer that Brevet cannot reach.
+    pub jwks_file: Option<PathBuf>,
+    /// A token to send when fetching discovery and keys. Read again for each fetch.
+    pub bearer_file: Option<PathBuf>,
+    /// How far the issuer's clock may be ahead. At most 1h. Default: 60s.
+    pub clock_skew: Option<Span>,
+    /// Each JWT buys one token.
+    #[serde(default)]
+    pub single_use: bool,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct RuleEntry {
+    pub name: String,
+    pub trust: String,
+    /// Patterns of the form namespace/secret or namespace/secret@cluster, with `*` as the wildcard.
+    #[schemars(example = ["*/deployer"])]
+    pub targets: Vec<String>,
+    /// CEL over `claims` and `target.{namespace,secret,cluster}`. If it fails, the rule does not match.
+    #[serde(deserialize_with = "values::text_or_boolean")]
+    #[schemars(extend("type" = ["string", "boolean"]), example = &"target.namespace in claims.groups")]
+    pub when: String,
+    /// CEL that gives a string. Default: <trust>:<sub>.
+    pub username: Option<String>,
+    /// CEL that gives a list of strings. Default: none.
+    pub groups: Option<String>,
+    /// 1s to 24h. Default: 15m.
+    pub ttl: Option<Span>,
+    /// CEL that gives the `aud`, in place of <namespace>-<secret>. Needs `username`; no cluster accepts the token.
+    pub audience: Option<String>,
+    #[serde(default)]
+    pub algorithm: Algorithm,
+    /// Lets the token end later than the company JWT.
+    #[serde(default)]
+    pub outlive_subject: bool,
+    /// Patterns of the system:… names that the rule may give. Never system:masters or Karmada's rbac-generator.
+    #[serde(default)]
+    pub allow_system_names: Vec<String>,
+    /// The authorization webhook keeps the token inside its namespace.
+    #[serde(default)]
+    pub confine: bool,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ClusterEntry {
+    /// The name in its webhook URLs.
+    pub name: String,
+    /// Patterns of targets. Default: karmada-cluster/<name> and karmada-cluster/<name>-impersonator.
+    pub accepts: Option<Vec<String>>,
+    /// Its apiserver calls the authorization webhook. Only then does it accept confined tokens.
+    #[serde(default)]
+    pub authorizes: bool,
+    /// Callers of its webhooks must send one of the tokens in this file, which holds one a line.
+    pub caller_token_file: Option<PathBuf>,
+    /// Callers of its webhooks must show a client certificate from this CA.
+    pub caller_ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct TestEntry {
+    pub trust: String,
+    /// The claims of a company JWT. Only `sub` is required.
+    pub claims: serde_json::Map<String, serde_json::Value>,
+    pub target: String,
+    /// The name of the rule that must decide, or `deny`.
+    pub expect: String,
+    /// The user name that the token must have.
+    pub username: Option<String>,
+}
