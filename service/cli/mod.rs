@@ -1,13 +1,20 @@
 //! The command line: one file for each command, which reads flags and calls the code that does the job.
 
+mod admin;
 mod approver;
 mod cert;
+mod check;
 mod credential;
+mod dev;
 mod doctor;
+mod explain;
 mod gate;
 mod kms;
+mod offline;
 pub mod output;
 mod projector;
+mod review;
+mod serve;
 mod setup;
 mod token;
 
@@ -32,12 +39,35 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Try Brevet: a server on loopback, with SQLite and a stand-in company issuer
+    Dev(dev::Args),
+    /// Run the server
+    Serve(serve::Args),
+    /// Check a config, and run its tests
+    Check(check::Args),
+    /// Say which rule decides, and why
+    Explain(explain::Args),
     /// Exchange a company JWT and print the token, or keep a file fresh
     Token(token::Args),
     /// Act as kubectl's exec credential plugin
     Credential(credential::Args),
     /// Keep Secrets labelled brevet.dev/token=true filled
     Projector(projector::Args),
+    /// Ask about a token as an apiserver would, and see why it is refused
+    Review(review::Args),
+    /// Revoke tokens, or block them
+    Revoke(admin::revoke::Args),
+    /// List revocations, or lift a block
+    Revocations(admin::revocations::Args),
+    /// List the signing keys, or rotate them
+    Keys(admin::keys::Args),
+    /// List audiences and their owners
+    Audiences(admin::Access),
+    /// Print an admin token straight from the database, for when the IdP is down
+    AdminToken(offline::AdminTokenArgs),
+    /// Move the signing keys from one seal to another
+    #[command(subcommand)]
+    Seal(offline::SealCommand),
     /// Write the files that wire a cluster to Brevet
     Setup(setup::Args),
     /// Test a live installation, step by step
@@ -73,7 +103,7 @@ pub fn main() -> ExitCode {
 
 fn run_on_runtime(command: Command) -> Result<()> {
     // Threads cost start-up time and memory, so only the commands that serve a crowd get more than one.
-    let serves_many = matches!(command, Command::Gate(_));
+    let serves_many = matches!(command, Command::Serve(_) | Command::Gate(_));
     let has_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
     let mut builder =
         if serves_many && has_cores { Builder::new_multi_thread() } else { Builder::new_current_thread() };
@@ -86,6 +116,17 @@ fn run_on_runtime(command: Command) -> Result<()> {
 
 async fn run(command: Command) -> Result<()> {
     match command {
+        Command::Dev(args) => dev::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+        Command::Check(args) => check::run(args),
+        Command::Explain(args) => explain::run(args).await,
+        Command::Review(args) => review::run(args).await,
+        Command::Revoke(args) => admin::revoke::run(args).await,
+        Command::Revocations(args) => admin::revocations::run(args).await,
+        Command::Keys(args) => admin::keys::run(args).await,
+        Command::Audiences(access) => admin::audiences::run(access).await,
+        Command::AdminToken(args) => offline::admin_token(args).await,
+        Command::Seal(command) => offline::seal(command).await,
         Command::Token(args) => token::run(args).await,
         Command::Credential(args) => credential::run(args).await,
         Command::Projector(args) => projector::run(args).await,

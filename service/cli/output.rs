@@ -39,6 +39,11 @@ pub fn line(text: impl Display) -> Result<()> {
     }
 }
 
+/// Prints a warning on standard error.
+pub fn warn(text: impl Display) {
+    let _ = writeln!(io::stderr(), "warning: {}", printable(&text.to_string()));
+}
+
 pub fn json(value: &impl Serialize) -> Result<()> {
     line(serde_json::to_string_pretty(value)?)
 }

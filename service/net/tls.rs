@@ -26,6 +26,7 @@ pub type SharedTls = Arc<ArcSwap<ServerConfig>>;
 /// With `ask_clients`, a caller may show a certificate. The handshake proves only that the caller holds its key:
 /// whoever reads [`super::listener::Peer::certificates`] must check the chain.
 pub fn server_config(cert_file: &Path, key_file: &Path, ask_clients: bool) -> Result<Arc<ServerConfig>> {
+    let chain = certificates(cert_file)?;
     let key = PrivateKeyDer::from_pem_slice(files::read_secret(key_file)?.as_bytes())
         .map_err(|_| anyhow!("{} holds no unencrypted PEM private key", shown(key_file)))?;
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
@@ -37,7 +38,7 @@ pub fn server_config(cert_file: &Path, key_file: &Path, ask_clients: bool) -> Re
         builder.with_no_client_auth()
     };
     let mut config = builder
-        .with_single_cert(certificates(cert_file)?, key)
+        .with_single_cert(chain, key)
         .with_context(|| format!("{} and {} are not a certificate and its key", shown(cert_file), shown(key_file)))?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))

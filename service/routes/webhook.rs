@@ -1,0 +1,58 @@
+//! What a cluster's webhooks share: finding the cluster, checking its caller, and reading the review.
+
+use axum::extract::Request;
+use bytes::Bytes;
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    call::{Call, read_body},
+    problem::Problem,
+};
+use crate::{config::Config, policy::Cluster, support::text::quoted};
+
+/// For token and access reviews.
+pub const REVIEW_BODY: usize = 1 << 20;
+
+/// A request from a caller that the cluster's settings allow.
+pub struct Webhook<'c> {
+    pub call: Call,
+    pub cluster: &'c Cluster,
+    body: Bytes,
+}
+
+impl<'c> Webhook<'c> {
+    /// The caller is checked before the body is read.
+    pub async fn open(config: &'c Config, request: Request, limit: usize) -> Result<Self, Problem> {
+        let (call, body) = Call::split(request);
+        let name = call.parts.uri.path().rsplit('/').nth(1).unwrap_or_default();
+        let refuse = |status: StatusCode, reason: String| {
+            call.audit(config, "caller.refused", json!({"route": "webhook", "reason": reason}));
+            Problem::new(status, reason)
+        };
+        let (Some(cluster), Some(settings), Some(peer)) =
+            (config.policy.clusters.get(name), config.clusters.get(name), &call.peer)
+        else {
+            return Err(refuse(
+                StatusCode::NOT_FOUND,
+                format!("the config has no cluster {}: check the webhook's URL", quoted(name)),
+            ));
+        };
+        if let Err(why) = settings.callers.check(call.bearer(), peer) {
+            return Err(refuse(StatusCode::UNAUTHORIZED, format!("the caller is not the apiserver of {name}: {why}")));
+        }
+        Ok(Self { body: read_body(body, limit).await?, call, cluster })
+    }
+
+    /// `kind` names the review in the error. The parser's own words are left out, since they can quote a token.
+    pub fn parse<'b, T: Deserialize<'b>>(&'b self, kind: &str) -> Result<T, Problem> {
+        serde_json::from_slice(&self.body).map_err(|error| {
+            Problem::bad_request(format!(
+                "the body is not a {kind} in JSON, from line {} column {}",
+                error.line(),
+                error.column()
+            ))
+        })
+    }
+}

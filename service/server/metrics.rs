@@ -1,0 +1,205 @@
+//! The server's metrics. Every label comes from a fixed list or from the config, never from a request.
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric},
+    metrics::{
+        MetricType,
+        counter::Counter,
+        gauge::{ConstGauge, Gauge},
+        histogram::Histogram,
+    },
+    registry::Registry,
+};
+
+use super::Server;
+use crate::{
+    keys::Stage,
+    observe::ops::{self, encode},
+    support::clock,
+};
+
+/// The last segment of each route that has its own latency series; the rest are `other`.
+const ROUTES: [&str; 7] =
+    ["token", "tokenreview", "subjectaccessreview", "admissionreview", "introspect", "revoke", "other"];
+const BUCKETS: [f64; 12] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0];
+
+pub struct Metrics {
+    pub exchanges: Tally,
+    pub reviews: Tally,
+    pub revocations: Tally,
+    pub reloads: Tally,
+    pub responses: Tally,
+    pub mirror_resets: Counter,
+    pub config_ok: Gauge,
+    pub seal_up: Gauge,
+    pub clock_offset: Gauge,
+    durations: [Histogram; ROUTES.len()],
+}
+
+/// A counter with one label whose values are all known. Each is exposed from the start, so a rate sees the first event.
+pub struct Tally {
+    label: &'static str,
+    counters: Vec<(&'static str, Counter)>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let exchanges =
+            ["granted", "invalid", "jwt_refused", "denied", "revoked", "rate_limited", "unavailable", "shed"];
+        let reviews = ["accepted", "refused", "foreign", "unauthorized", "invalid", "unavailable", "shed"];
+        let metrics = Self {
+            exchanges: Tally::new("result", &exchanges),
+            reviews: Tally::new("result", &reviews),
+            revocations: Tally::new("kind", &["token", "key", "subject", "username", "target", "namespace"]),
+            reloads: Tally::new("result", &["ok", "failed"]),
+            responses: Tally::new("class", &["2xx", "3xx", "4xx", "5xx"]),
+            mirror_resets: Counter::default(),
+            config_ok: Gauge::default(),
+            seal_up: Gauge::default(),
+            clock_offset: Gauge::default(),
+            durations: ROUTES.map(|_| Histogram::new(BUCKETS)),
+        };
+        metrics.seal_up.set(1);
+        metrics
+    }
+}
+
+impl Metrics {
+    /// The series that a request's path belongs to.
+    pub fn route_of(path: &str) -> usize {
+        let last = path.rsplit('/').next().unwrap_or_default();
+        ROUTES.iter().position(|route| *route == last).unwrap_or(ROUTES.len() - 1)
+    }
+
+    pub fn observe(&self, route: usize, status: u16, took: Duration) {
+        self.durations[route].observe(took.as_secs_f64());
+        self.responses.count(["2xx", "3xx", "4xx", "5xx"][usize::from(status / 100).clamp(2, 5) - 2]);
+    }
+
+    fn encode(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        self.exchanges.encode(encoder, "exchanges", "Token exchanges.")?;
+        self.reviews.encode(encoder, "reviews", "TokenReviews.")?;
+        self.revocations.encode(encoder, "revocations", "Revocations that this replica stored.")?;
+        self.reloads.encode(encoder, "config_reloads", "Reloads of the config.")?;
+        self.responses.encode(encoder, "http_responses", "Answers on every route.")?;
+        let durations = ROUTES.into_iter().zip(self.durations.iter().cloned());
+        family(
+            encoder,
+            "http_request_duration_seconds",
+            "From a request's headers to its answer.",
+            MetricType::Histogram,
+            "route",
+            durations,
+        )?;
+        encode(
+            encoder,
+            "mirror_resets",
+            "Times that the database was found to have lost revocations.",
+            self.mirror_resets.clone(),
+        )?;
+        encode(
+            encoder,
+            "config_last_reload_successful",
+            "0 while the config on disk is not the one in force.",
+            self.config_ok.clone(),
+        )?;
+        encode(encoder, "seal_up", "0 if the seal failed when it was last used.", self.seal_up.clone())?;
+        encode(encoder, "clock_offset_seconds", "This replica's clock less the database's.", self.clock_offset.clone())
+    }
+}
+
+impl Tally {
+    pub fn new(label: &'static str, values: &[&'static str]) -> Self {
+        Self { label, counters: values.iter().map(|value| (*value, Counter::default())).collect() }
+    }
+
+    pub fn count(&self, value: &str) {
+        let counter = self.counters.iter().find(|(known, _)| *known == value);
+        debug_assert!(counter.is_some(), "{value} is not a value of {}", self.label);
+        counter.map(|(_, counter)| counter.inc());
+    }
+
+    pub fn encode(&self, encoder: &mut DescriptorEncoder, name: &str, help: &str) -> fmt::Result {
+        family(encoder, name, help, MetricType::Counter, self.label, self.counters.iter().cloned())
+    }
+}
+
+pub fn registry(server: &Arc<Server>) -> Registry {
+    let mut registry = ops::registry();
+    registry.register_collector(Box::new(Scrape(Arc::downgrade(server))));
+    registry
+}
+
+#[derive(Debug)]
+struct Scrape(Weak<Server>);
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let Some(server) = self.0.upgrade() else { return Ok(()) };
+        let (live, ring, encoder) = (server.live(), server.keys.ring(), &mut encoder);
+        let settings = &live.config.settings;
+        server.metrics.encode(encoder)?;
+
+        let flag = |is_set: bool| f64::from(u8::from(is_set));
+        let gauges = [
+            ("ready", "1 while /readyz says yes.", Some(flag(server.readiness().is_ok()))),
+            (
+                "mirror_age_seconds",
+                "Since the database last confirmed the revocations.",
+                server.mirror.age().map(|age| age.as_secs_f64()),
+            ),
+            ("mirror_max_age_seconds", "The config's maxStaleness.", Some(settings.max_staleness.0.as_secs_f64())),
+            (
+                "mirror_entries",
+                "Distinct things that are revoked.",
+                Some(server.mirror.peek(|index| index.size()) as f64),
+            ),
+            ("key_max_age_seconds", "The config's keys.rotateEvery.", Some(settings.rotate_every.0.as_secs_f64())),
+            ("redis_up", "0 if Redis failed when it was last asked.", server.limiter.is_redis_up().map(flag)),
+        ];
+        for (name, help, value) in gauges {
+            value.map(|value| encode(encoder, name, help, ConstGauge::new(value))).transpose()?;
+        }
+        let signing = ring.keys().iter().filter(|key| Stage::of(&key.stored) == Stage::Current);
+        let ages = signing
+            .map(|key| (key.algorithm.name(), ConstGauge::new(clock::now() - key.stored.active_from.unwrap_or(0))));
+        family(
+            encoder,
+            "key_age_seconds",
+            "How long the current key has been signing.",
+            MetricType::Gauge,
+            "algorithm",
+            ages,
+        )?;
+        let trusts = live.config.trusts.all();
+        let health =
+            live.issuers.health().map(|(at, is_up)| (trusts[at].name.as_str(), ConstGauge::new(i64::from(is_up))));
+        family(
+            encoder,
+            "issuer_up",
+            "0 if the last fetch of a trust's keys failed.",
+            MetricType::Gauge,
+            "trust",
+            health,
+        )
+    }
+}
+
+fn family<'a>(
+    encoder: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    kind: MetricType,
+    label: &str,
+    mut series: impl Iterator<Item = (&'a str, impl EncodeMetric)>,
+) -> fmt::Result {
+    let mut encoder = encoder.encode_descriptor(name, help, None, kind)?;
+    series.try_for_each(|(value, metric)| metric.encode(encoder.encode_family(&[(label, value)])?))
+}

@@ -1,0 +1,67 @@
+//! Writing to the revocation log. Nothing is acknowledged before it is both durable and in this replica's mirror.
+
+use std::time::Duration;
+
+use super::Server;
+use crate::{
+    keys::KeyError,
+    revocation::Selector,
+    store::{Lifting, NewEntry, Record, StoreError},
+};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RevokeError {
+    #[error("the revocation may not have been stored; try again, which is safe: {0}")]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error(
+        "the revocation {0} is stored, but this replica could not read it back, so it may not act on it yet; try again"
+    )]
+    Unconfirmed(i64),
+    #[error("there is no revocation {0}: `brevet revocations --blocks` lists the blocks")]
+    Unknown(i64),
+    #[error("the revocation {0} is not a block in force; only a block can be lifted, and a revoked token stays dead")]
+    NotInForce(i64),
+}
+
+impl Server {
+    /// `stored` is called once the entry is durable, even if it is then not acknowledged.
+    pub async fn revoke(&self, entry: NewEntry, stored: impl FnOnce(&Record)) -> Result<Record, RevokeError> {
+        let record = match entry.selector {
+            Selector::Key(_) => self.keys.revoke(entry).await?,
+            _ => self.store.append(entry).await?,
+        };
+        self.metrics.revocations.count(record.entry.selector.kind());
+        stored(&record);
+        self.acknowledge(record).await
+    }
+
+    pub async fn lift(
+        &self,
+        block: i64,
+        actor: &str,
+        reason: Option<String>,
+        stored: impl FnOnce(&Record),
+    ) -> Result<Record, RevokeError> {
+        match self.store.lift(block, actor, reason).await? {
+            Lifting::Lifted(record) => {
+                stored(&record);
+                self.acknowledge(*record).await
+            }
+            Lifting::Unknown => Err(RevokeError::Unknown(block)),
+            Lifting::NotInForce => Err(RevokeError::NotInForce(block)),
+        }
+    }
+
+    async fn acknowledge(&self, record: Record) -> Result<Record, RevokeError> {
+        let position = record.entry.position;
+        if self.mirror.reach(position, LONGEST_WAIT).await {
+            Ok(record)
+        } else {
+            Err(RevokeError::Unconfirmed(position))
+        }
+    }
+}
