@@ -1,1 +1,3 @@
 //! The chart, `setup` and `doctor`.
+
+mod wiring;
