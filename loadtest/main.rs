@@ -13,6 +13,7 @@ mod drill;
 mod gate;
 mod kms;
 mod latency;
+mod load;
 
 use clap::{Parser, Subcommand};
 

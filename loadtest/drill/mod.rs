@@ -1,8 +1,71 @@
-//! The benchmark.
+//! The fault drill: three replicas under steady work while things break, and a check of every answer afterwards.
+
+mod faults;
+pub mod history;
+mod traffic;
+
+use std::{path::PathBuf, time::Duration};
+
+use self::{
+    faults::{Fault, Fleet},
+    history::Bounds,
+    traffic::Traffic,
+};
+
+pub const MAX_STALENESS: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// How many times each kind of fault happens
+    #[arg(long, default_value_t = 3)]
+    pub rounds: usize,
+    /// Decides the order of the faults, and what the traffic does
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+    /// Hold replicas only to maxStaleness, and not to 1 s while all is well: for a machine that is overloaded
+    #[arg(long)]
+    pub untimed: bool,
+    /// Drill this `brevet` binary in place of the one just built
+    #[arg(long, value_name = "FILE")]
+    pub binary: Option<PathBuf>,
+}
 
-pub async fn run(_: Args) {
-    panic!("this benchmark is not built yet")
+/// Panics if a promise is broken.
+pub async fn run(args: Args) {
+    let mut random = fastrand::Rng::with_seed(args.seed);
+    let mut fleet = Fleet::start(args.binary).await;
+    let traffic = Traffic::new(&fleet, args.seed);
+    let breaking = async {
+        for _ in 0..args.rounds {
+            let mut faults = Fault::ALL;
+            random.shuffle(&mut faults);
+            for fault in faults {
+                tokio::time::sleep(Duration::from_millis(random.u64(1000..2000))).await;
+                let replica = random.usize(..faults::REPLICAS);
+                eprintln!("{fault:?}, replica {replica}");
+                fleet.suffer(fault, replica, &traffic).await;
+            }
+        }
+        traffic.stop();
+    };
+    tokio::join!(traffic.run(), breaking);
+    let stored = fleet.stored_revocations().await;
+    traffic.last_look().await;
+
+    let calm = if args.untimed { MAX_STALENESS } else { Duration::from_secs(1) };
+    let mut history = traffic.into_history();
+    let findings = history.check(Bounds { calm, troubled: MAX_STALENESS }, &stored);
+    println!("faults: {}, each recovered from with no restart", history.faults);
+    history.print_counts();
+    for (what, count) in findings.counts() {
+        println!("{what}: {count}");
+    }
+    let (count, p50, p99) =
+        (history.propagation.count(), history.propagation.percentile(50.0), history.propagation.percentile(99.0));
+    let verdict = if p99 < 100.0 { "met" } else { "MISSED" };
+    println!(
+        "propagation to another replica while the database is well: p50 {p50:.1} ms, p99 {p99:.1} ms of {count}; under 100 ms: {verdict}"
+    );
+    assert!(findings.examples().is_empty(), "promises were broken, such as:\n{}", findings.examples().join("\n"));
+    assert!(history.is_thorough(), "too little happened for the checks to mean anything");
 }

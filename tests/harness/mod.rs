@@ -9,6 +9,7 @@ pub mod idp;
 pub mod pki;
 pub mod postgres;
 pub mod process;
+pub mod wire;
 
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ pub use self::{
     pki::Ca,
     postgres::Postgres,
     process::{Folder, Output, Process, brevet, free_port, run, tool},
+    wire::{Link, Redis, Relay},
 };
 
 /// Generous, because it bounds only how long a failure takes to show.
