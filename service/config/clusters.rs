@@ -10,14 +10,20 @@ use super::{
     rules::patterns,
 };
 use crate::{
+    agents::AgentPolicy,
     policy::{Cluster, Clusters},
     support::text::quoted,
-    targets::{self, Pattern},
+    targets::{self, Pattern, Target},
 };
 
 /// What a cluster's webhooks need, beyond which tokens it accepts.
 pub struct ClusterSettings {
     pub callers: Callers,
+    /// `None` unless `agents: true`.
+    pub agents: Option<AgentPolicy>,
+    pub audit_only: bool,
+    /// A `brevet:` group may arrive without its token's state.
+    pub proxied: bool,
 }
 
 pub(super) fn compile(
@@ -34,8 +40,11 @@ pub(super) fn compile(
             &place,
             "callerCaFile needs tls: a proxy would hide the caller's certificate",
         );
-        accepting.extend(problems.keep(&place, cluster(entry)));
-        if let Some(settings) = problems.keep(&place, settings(entry, reach)) {
+        let cluster = problems.keep(&place, cluster(entry));
+        let impersonator = Target::new("karmada-cluster", &format!("{}-impersonator", entry.name)).ok();
+        let is_member = cluster.as_ref().zip(impersonator).is_some_and(|(cluster, target)| cluster.accepts(&target));
+        accepting.extend(cluster);
+        if let Some(settings) = problems.keep(&place, settings(entry, is_member, reach)) {
             problems.require(
                 by_name.insert(entry.name.clone(), settings).is_none(),
                 &place,
@@ -46,8 +55,22 @@ pub(super) fn compile(
     (Clusters::new(accepting), by_name)
 }
 
-fn settings(entry: &ClusterEntry, reach: Reach) -> Result<ClusterSettings> {
-    Ok(ClusterSettings { callers: if reach == Reach::ConfigOnly { Callers::default() } else { Callers::load(entry)? } })
+fn settings(entry: &ClusterEntry, is_member: bool, reach: Reach) -> Result<ClusterSettings> {
+    ensure!(
+        entry.authorizes || !(entry.agents || entry.audit_only),
+        "agents and auditOnly need `authorizes: true`, and an apiserver that calls the authorization webhook"
+    );
+    ensure!(
+        entry.agents || (!entry.agents_register && entry.agent_grants.is_empty()),
+        "agentsRegister and agentGrants need `agents: true`"
+    );
+    let agents = entry.agents.then(|| AgentPolicy::new(entry.agents_register, &entry.agent_grants));
+    Ok(ClusterSettings {
+        callers: if reach == Reach::ConfigOnly { Callers::default() } else { Callers::load(entry)? },
+        agents: agents.transpose().map_err(anyhow::Error::msg)?,
+        audit_only: entry.audit_only,
+        proxied: entry.proxied.unwrap_or(is_member),
+    })
 }
 
 fn cluster(entry: &ClusterEntry) -> Result<Cluster> {

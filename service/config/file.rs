@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::values::{self, Network, RateLimit, SecretUrl};
-use crate::{seal::SealConfig, support::duration::Span, tokens::Algorithm};
+use crate::{agents::Grant, seal::SealConfig, support::duration::Span, tokens::Algorithm};
 
 /// The configuration of `brevet serve`. Relative paths start at this file.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -142,6 +142,21 @@ pub struct ClusterEntry {
     /// Its apiserver calls the authorization webhook. Only then does it accept confined tokens.
     #[serde(default)]
     pub authorizes: bool,
+    /// Brevet alone decides what karmada-agents may do here. Needs `authorizes`.
+    #[serde(default)]
+    pub agents: bool,
+    /// Agents may create Clusters, whose name nothing can check.
+    #[serde(default)]
+    pub agents_register: bool,
+    /// What every agent may do besides the built-in table.
+    #[serde(default)]
+    pub agent_grants: Vec<Grant>,
+    /// Log and count what the agent table and confinement would deny, and let RBAC decide it. Revocation still holds.
+    #[serde(default)]
+    pub audit_only: bool,
+    /// Users arrive here through Karmada's cluster proxy, with a token's groups but nothing to check it by; leave them
+    /// to RBAC. Default: true if it accepts karmada-cluster/<name>-impersonator.
+    pub proxied: Option<bool>,
     /// Callers of its webhooks must send one of the tokens in this file, which holds one a line.
     pub caller_token_file: Option<PathBuf>,
     /// Callers of its webhooks must show a client certificate from this CA.
