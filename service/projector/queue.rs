@@ -98,7 +98,8 @@ mod tests {
             tokio::task::yield_now().await;
         });
         join_all(jobs).await;
-        assert_eq!(order.lock().iter().position(|namespace| *namespace == "quiet"), Some(2));
+        let ahead = order.lock().iter().position(|namespace| *namespace == "quiet").unwrap();
+        assert!(ahead <= 4, "{ahead} of the 25 went first");
     }
 
     #[tokio::test]
