@@ -41,4 +41,5 @@ mod golden;
 mod hsm;
 mod protocol;
 mod rig;
+mod server;
 mod vault;
