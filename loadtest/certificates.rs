@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 
 use self::cluster::{BUILT_IN, Cluster, OWN, Rules};
 use crate::{
-    harness::{Folder, PATIENCE},
+    harness::{Folder, PATIENCE, Process},
     latency::Latencies,
 };
 
@@ -47,13 +47,15 @@ pub async fn run(args: Args) {
     }
     drop(built_in_signer);
 
-    let (started, cpu) = (Instant::now(), approver.process.cpu_seconds());
+    let processes = [&approver.process, &cluster.apiserver.process, &cluster.apiserver.etcd.process];
+    let (started, before) = (Instant::now(), processes.map(Process::cpu_seconds));
     let served = join_all((0..args.burst).map(|number| request(&cluster, OWN, number))).await;
     let elapsed = started.elapsed().as_secs_f64();
     served.iter().zip(0..).for_each(|((_, out), number)| verify(out, number, &rules.ca.cert_pem));
     println!("{OWN}, {} at once: all served in {elapsed:.1} s (target: 500 within 30 s)", args.burst);
-    let (cpu, memory) = (approver.process.cpu_seconds() - cpu, approver.process.memory_mib("VmHWM"));
-    println!("the approver: {cpu:.2} s of CPU for those, {memory:.0} MiB at most");
+    let [own, apiserver, etcd] = [0, 1, 2].map(|index| processes[index].cpu_seconds() - before[index]);
+    println!("CPU for those: approver {own:.2} s, apiserver {apiserver:.2} s, etcd {etcd:.2} s");
+    println!("the approver's memory: {:.0} MiB at most", approver.process.memory_mib("VmHWM"));
 }
 
 async fn request(cluster: &Cluster, signer: &str, number: u32) -> (Duration, Folder) {

@@ -115,3 +115,68 @@ impl Authority {
         Ok(Self { key, subject, key_identifier, not_before, not_after, published })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertifiedIssuer, DnType, PKCS_ECDSA_P384_SHA384, PKCS_ED25519, PKCS_RSA_SHA256};
+
+    use super::*;
+    use crate::{
+        approver::{config::Config, decision::Verdict},
+        cert::{names::Names, order::Order},
+        support::yaml,
+    };
+
+    const NOW: i64 = 1_800_000_000;
+
+    fn permit() -> Permit {
+        let config = b"rules: [{name: a, signers: [kubernetes.io/kubelet-serving], when: true, \
+            usages: [server auth], allow: [dnsNames], maxLifetime: 1h}]";
+        let order = Order {
+            signer: "kubernetes.io/kubelet-serving".to_owned(),
+            names: Names { dns_names: vec!["a.example".to_owned()], ..Default::default() },
+            usages: vec!["server auth".to_owned()],
+            expiration_seconds: 3600,
+        };
+        let policy = yaml::parse::<Config>(config).unwrap().policy().unwrap();
+        match policy.decide(&order.spec(&KeyPair::generate().unwrap()).unwrap()).verdict {
+            Verdict::Permit(permit) => permit,
+            Verdict::Refuse(why) | Verdict::Leave(why) => panic!("{why}"),
+        }
+    }
+
+    fn ca(name: &str, not_after: i64) -> CertificateParams {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = OffsetDateTime::from_unix_timestamp(not_after).unwrap();
+        params
+    }
+
+    #[test]
+    fn a_ca_of_each_kind_signs_certificates_that_verify() {
+        for algorithm in [&PKCS_RSA_SHA256, &PKCS_ECDSA_P384_SHA384, &PKCS_ED25519] {
+            let key = KeyPair::generate_for(algorithm).unwrap();
+            let own = ca("own", NOW + 7200).self_signed(&key).unwrap();
+            let own = bundle::parse(own.der()).unwrap();
+            let issued = Authority::new(key, vec![own.clone()]).unwrap().sign(&permit(), NOW).unwrap();
+            let block = pem::parse(issued.pem).unwrap();
+            let certificate = bundle::parse(block.contents()).unwrap();
+            certificate.verify_signature(Some(own.public_key())).unwrap();
+            assert_eq!(certificate.validity().not_after.timestamp(), NOW + 3600);
+            assert!(certificate.subject_alternative_name().unwrap().unwrap().critical, "it has no subject");
+        }
+    }
+
+    #[test]
+    fn a_certificate_ends_with_the_root_above_its_ca_but_not_with_an_unrelated_one() {
+        let [key, root_key, other_key] = [(); 3].map(|()| KeyPair::generate().unwrap());
+        let root = CertifiedIssuer::self_signed(ca("root", NOW + 100), root_key).unwrap();
+        let other = ca("other", NOW + 10).self_signed(&other_key).unwrap();
+        let own = ca("own", NOW + 7200).signed_by(&key, &root).unwrap();
+        let file = [other.der(), root.der(), own.der()].map(|der| bundle::parse(der).unwrap());
+        let authority = Authority::new(key, file.into()).unwrap();
+        assert_eq!(authority.sign(&permit(), NOW).unwrap().not_after, NOW + 100);
+        assert!(authority.sign(&permit(), NOW + 100).is_err());
+    }
+}

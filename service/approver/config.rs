@@ -10,11 +10,11 @@ use serde_json::Value;
 use super::{
     authority::Authority,
     decision::{Policy, VARIABLES},
-    rule::{FORBIDDEN_NAMES, Field, Rule, Usage},
+    rule::{Field, Rule, Usage},
 };
 use crate::{
     cert::order::SHORTEST_LIFETIME,
-    policy::expression::Expression,
+    policy::{expression::Expression, names::NEVER},
     support::{
         duration::Span,
         files::shown,
@@ -176,7 +176,7 @@ impl RuleConfig {
         );
         for pattern in &self.allow_system_names {
             ensure!(pattern.starts_with("system:"), "allowSystemNames: {} must start with 'system:'", quoted(pattern));
-            ensure!(!FORBIDDEN_NAMES.contains(&pattern.as_str()), "allowSystemNames: no rule can give {pattern}");
+            ensure!(!NEVER.contains(&pattern.as_str()), "allowSystemNames: no rule can give {pattern}");
         }
         Ok(Rule {
             name: self.name.clone(),
@@ -205,12 +205,7 @@ mod tests {
 
     #[test]
     fn the_committed_schema_is_current() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/openapi/approver.schema.json");
-        let schema = format!("{:#}\n", schemars::schema_for!(Config).to_value());
-        if std::env::var("BREVET_UPDATE_SPECS").is_ok_and(|value| value == "1") {
-            std::fs::write(path, &schema).unwrap();
-        }
-        assert!(std::fs::read_to_string(path).unwrap() == schema, "run the tests with BREVET_UPDATE_SPECS=1");
+        crate::support::assert_spec_is_current("approver.schema.json", &schemars::schema_for!(Config));
     }
 
     #[test]

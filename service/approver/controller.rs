@@ -57,7 +57,10 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<()> {
     }
     tracing::info!("watching CertificateSigningRequests");
     let work = controller.run(reconcile, retry, Arc::clone(&approver)).for_each(async |result| {
-        if let Err(controller::Error::QueueError(error)) = result {
+        // A 410 only says that the watch is too old to resume, and the watcher lists again.
+        if let Err(controller::Error::QueueError(error)) = result
+            && !matches!(&error, watcher::Error::WatchError(status) if status.code == 410)
+        {
             approver.metrics.errors.inc();
             tracing::warn!("cannot watch requests: {}", describe(&error));
         }

@@ -6,10 +6,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::refusal::Refusal;
-use crate::{cert::names::Names, policy::expression::Expression, support::duration::Span, targets::glob::Glob};
-
-/// Each holds every right in its cluster, by no binding that an administrator is meant to remove.
-pub const FORBIDDEN_NAMES: [&str; 2] = ["system:masters", "system:karmada:agent:rbac-generator"];
+use crate::{
+    cert::names::Names,
+    policy::{expression::Expression, names::NEVER},
+    support::duration::Span,
+    targets::glob::Glob,
+};
 
 pub struct Rule {
     pub name: String,
@@ -91,7 +93,7 @@ impl Rule {
         }
         names.subject().try_for_each(|(_, name)| {
             // RoleBindings trust the `brevet:` groups to come from a token.
-            if FORBIDDEN_NAMES.contains(&name) || name.starts_with("brevet:") {
+            if NEVER.contains(&name) || name.starts_with("brevet:") {
                 Err(Refusal::ForbiddenName(name.to_owned()))
             } else if name.starts_with("system:") && !self.allow_system_names.iter().any(|glob| glob.matches(name)) {
                 Err(Refusal::SystemName(name.to_owned()))

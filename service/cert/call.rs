@@ -32,10 +32,7 @@ impl From<&kube::Error> for CallError {
             kube::Error::Api(status) => Self::Unavailable(format!("{} {}", status.code, status.message)),
             // Its text quotes the plugin's output, which may hold a credential.
             kube::Error::Auth(_) => Self::Unavailable("the kubeconfig's credential cannot be read".to_owned()),
-            other => {
-                let causes = std::iter::successors(Some(other as &dyn std::error::Error), |error| error.source());
-                Self::Unavailable(causes.last().map(ToString::to_string).unwrap_or_default())
-            }
+            other => Self::Unavailable(anyhow::Chain::new(other).last().map(ToString::to_string).unwrap_or_default()),
         }
     }
 }

@@ -92,7 +92,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 pub fn check(path: &Path) -> Result<()> {
     let Loaded { policy, authority, warnings } = Loaded::from_file(path, clock::now())?;
-    warnings.iter().try_for_each(|warning| output::line(format!("warning: {warning}")))?;
+    warnings.iter().for_each(output::warn);
     let signing = policy.own_signer.zip(authority).map_or("no signer of its own".to_owned(), |(name, authority)| {
         format!("signs for {} until {}", quoted(&name), clock::rfc3339(authority.not_after))
     });

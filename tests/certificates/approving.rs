@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::{
-    cases,
+    api, cases,
     cluster::{BUILT_IN, Cluster, REQUESTER, Rules},
     pair,
 };
@@ -23,6 +23,7 @@ async fn the_approver_decides_and_signs_by_rule() {
     a_certificate_holds_only_what_was_approved(&cluster).await;
     two_approvers_answer_each_request_once(&cluster).await;
     a_malformed_request_holds_up_no_other(&cluster).await;
+    nothing_is_granted_while_the_audit_log_is_stalled(&cluster).await;
 }
 
 async fn a_client_certificate_from_the_kubernetes_ca_signs_in(cluster: &Cluster) {
@@ -50,9 +51,9 @@ async fn each_refusal_is_a_denial_with_its_reason(cluster: &Cluster) {
         assert_eq!(cluster.refusal(name, "Denied").await, reason, "{name}");
         approver.process.audited("csr.denied", |line| line["name"] == name && line["reason"] == reason).await;
     }
-    // Kubernetes itself refuses to file a request for the masters with this signer.
-    for (name, mut spec, reason) in cases::refused().into_iter().filter(|case| case.2 != "ForbiddenName") {
-        if !name.starts_with("masters-bmp") {
+    // Kubernetes itself refuses to file a request for the masters with this signer, as Go reads them.
+    for (name, mut spec, reason) in cases::refused() {
+        if !["masters", "masters-second", "masters-bmp"].contains(&name) {
             spec["signerName"] = BUILT_IN.into();
             cluster.file(&format!("built-in-{name}"), spec).await;
             assert_eq!(cluster.refusal(&format!("built-in-{name}"), "Denied").await, reason, "{name}");
@@ -160,4 +161,20 @@ async fn a_malformed_request_holds_up_no_other(cluster: &Cluster) {
     cluster.certificate("after-malformed").await;
     assert_contains(&approver.process.stderr(), "422");
     assert!(approver.process.audit("csr.approved").iter().all(|line| line["name"] == "after-malformed"));
+}
+
+async fn nothing_is_granted_while_the_audit_log_is_stalled(cluster: &Cluster) {
+    let (rules, (mut reader, writer)) = (Rules::default(), std::io::pipe().unwrap());
+    let approver = cluster.approver_with_audit_log(&rules, Some(writer.into())).await;
+    let bulky = cases::named("O", &"a".repeat(45_000));
+    for number in 0..55 {
+        cluster.file(&format!("bulky-{number}"), bulky.clone()).await;
+    }
+    until("the log to fill", async || api::get(&approver.ops, "/readyz").await.text.contains("audit log")).await;
+    cluster.file("unrecorded", cases::good()).await;
+    approver.process.logged("cannot answer the request 'unrecorded': the audit log").await;
+    assert_eq!(cluster.status("unrecorded").await, json!({}));
+
+    std::thread::spawn(move || std::io::copy(&mut reader, &mut std::io::sink()));
+    cluster.certificate("unrecorded").await;
 }

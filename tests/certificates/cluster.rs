@@ -1,10 +1,10 @@
 //! An apiserver with the manual's roles, and approvers and requesters that hold no others.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Apiserver, Ca, Folder, Process, brevet, free_port, http_client, tool};
+use crate::harness::{Apiserver, Ca, Folder, Process, brevet, free_port, http_client, tool, until};
 
 pub const OWN: &str = "brevet.dev/workload";
 pub const BUILT_IN: &str = "kubernetes.io/kube-apiserver-client";
@@ -96,9 +96,14 @@ impl Cluster {
     }
 
     pub async fn approver(&self, rules: &Rules) -> Approver {
+        self.approver_with_audit_log(rules, None).await
+    }
+
+    pub async fn approver_with_audit_log(&self, rules: &Rules, log: Option<Stdio>) -> Approver {
         let address = format!("127.0.0.1:{}", free_port());
         let flags = ["--config", &rules.save(), "--kubeconfig", &self.approver_kubeconfig, "--ops-listen", &address];
-        let (mut process, ops) = (Process::spawn(brevet().arg("approver").args(flags)), format!("http://{address}"));
+        let mut process = Process::spawn_with_stdout(brevet().arg("approver").args(flags), log);
+        let ops = format!("http://{address}");
         let http = http_client(None).build().unwrap();
         let is_ready = async || http.get(format!("{ops}/readyz")).send().await.is_ok_and(|it| it.status() == 200);
         process.wait_until("the approver", is_ready).await;
@@ -129,7 +134,7 @@ async fn account(apiserver: &Apiserver, name: &str, role: &str) -> String {
     let (admin, path) = (&apiserver.admin_token, "/api/v1/namespaces/default/serviceaccounts");
     bind(apiserver, &format!("system:serviceaccount:default:{name}"), role).await;
     let create = || apiserver.request(admin, "POST", path, Some(json!({"metadata": {"name": name}})));
-    crate::harness::until("the default namespace", async || create().await.status == 201).await;
+    until("the default namespace", async || create().await.status == 201).await;
     let answer = apiserver.request(admin, "POST", &format!("{path}/{name}/token"), Some(json!({}))).await;
     answer.expect(201)["status"]["token"].as_str().unwrap().to_owned()
 }

@@ -121,6 +121,7 @@ impl<'a> Member<'a> {
             format!("--initial-cluster={}", peers.join(",")),
             // So that a busy machine causes no election, which would fail a write.
             "--election-timeout=5000".to_owned(),
+            "--heartbeat-interval=1000".to_owned(),
         ]))
     }
 

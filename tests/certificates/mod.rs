@@ -8,3 +8,4 @@ mod etcd;
 mod offline;
 mod pair;
 mod renewing;
+mod server;

@@ -78,8 +78,9 @@ async fn the_manuals_configs_are_valid_and_decide_as_it_says() {
     let folder = Rules::default().folder;
     for words in ["name: backup", "name: etcd-clients"] {
         let untidy = format!("\u{feff}{}", from_manual(words).replace('\n', "\r\n"));
-        let report = run(brevet().args(["approver", "check", "--config", &folder.write("a.yaml", untidy)])).await.ok();
-        assert!(report.contains("is valid") && !report.contains("warning"), "{report}");
+        let report = run(brevet().args(["check", "--config", &folder.write("a.yaml", untidy)])).await;
+        assert_eq!(report.stderr, "");
+        assert_contains(&report.ok(), "is valid");
     }
     let ask = async |name: &str| {
         let flags = ["--username", "system:serviceaccount:db:etcd", "--usage", "server,client", "--dns-name", name];
@@ -89,6 +90,19 @@ async fn the_manuals_configs_are_valid_and_decide_as_it_says() {
     let refused = ask("kubernetes.default.svc").await;
     assert_contains(&refused, "rule 'etcd': `when` is false");
     assert_contains(&refused, "denied (NoRule)");
+}
+
+#[tokio::test]
+async fn the_manuals_expression_holds_a_pod_to_its_own_name() {
+    let when = include_str!("../../docs/certificates.md").lines().find(|line| line.contains("pod-name")).unwrap();
+    let config = Rules::default().set("when", when);
+    for (pod, verdict) in [("etcd-0", "approved"), ("etcd-1", "denied")] {
+        let mut explain = brevet();
+        explain.args(["approver", "explain", "--config", &config.save(), "--username", REQUESTER]);
+        explain.args(["--extra", &format!("authentication.kubernetes.io/pod-name={pod}")]);
+        let answer = run(explain.args(["--usage", "server", "--dns-name", "etcd-0.etcd.db.svc"])).await.ok();
+        assert!(answer.lines().last().unwrap().starts_with(verdict), "{answer}");
+    }
 }
 
 #[tokio::test]
@@ -110,9 +124,10 @@ async fn check_names_each_mistake_and_warns_of_open_rules() {
     reserved.config["signer"]["name"] = BUILT_IN.into();
     assert_contains(&check(&reserved).await.failed(), "cannot be under kubernetes.io");
 
-    let report = check(&Rules::default().set("when", true)).await.ok();
-    assert_contains(&report, "never looks at the requester");
-    assert_contains(&report, "never looks at request.commonName");
+    let report = check(&Rules::default().set("when", true)).await;
+    assert_contains(&report.stderr, "never looks at the requester");
+    assert_contains(&report.stderr, "never looks at request.commonName");
+    report.ok();
 }
 
 #[tokio::test]
