@@ -12,6 +12,7 @@ mod proxy;
 mod refusal;
 mod relay;
 mod reviewer;
+mod token;
 mod tokens;
 mod tunnel;
 mod user;

@@ -21,7 +21,8 @@ use super::{
     metrics::Metrics,
     refusal::Refusal,
     relay::relay,
-    tokens::{Pass, Tokens},
+    token::Pass,
+    tokens::Tokens,
     tunnel,
     user::User,
 };

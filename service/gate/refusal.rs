@@ -30,10 +30,6 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub fn expired() -> Self {
-        Self::Unauthorized("the token has expired".to_owned())
-    }
-
     /// The `result` label of the request counter.
     pub fn label(&self) -> &'static str {
         self.kind().2

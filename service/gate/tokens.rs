@@ -1,32 +1,21 @@
 //! The tokens in use. Each has one task, which asks Brevet about it on behalf of all its requests.
 
-use std::{
-    collections::HashMap,
-    net::IpAddr,
-    pin::pin,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use base64::prelude::*;
-use futures_util::FutureExt;
-use jiff::Timestamp;
 use parking_lot::Mutex;
-use prometheus_client::metrics::gauge::Gauge;
-use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use tokio::{
-    sync::{Notify, OwnedSemaphorePermit, Semaphore, watch},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tokio_util::sync::CancellationToken;
 use zeroize::Zeroizing;
 
 use super::{
     metrics::Metrics,
     refusal::Refusal,
     reviewer::{Reviewer, Verdict},
+    token::{Claim, End, Pass, Token},
     user::Identity,
 };
 use crate::observe::audit;
@@ -48,40 +37,7 @@ pub struct Tokens {
     new: Arc<Semaphore>,
 }
 
-/// The right of one request to go on. Its token is under review for as long as it is held.
-pub struct Pass {
-    pub identity: Arc<Identity>,
-    token: Arc<Token>,
-    open: Gauge,
-    _counted: watch::Receiver<Option<Lease>>,
-}
-
 type Key = [u8; 32];
-
-struct Token {
-    expires: Timestamp,
-    /// Has one receiver for each open request.
-    lease: watch::Sender<Option<Lease>>,
-    /// Holds a permit if a request has come since the last review.
-    wanted: Notify,
-    end: OnceLock<End>,
-    ended: CancellationToken,
-}
-
-/// Until when a new request need not wait for a review.
-struct Lease {
-    identity: Arc<Identity>,
-    until: Instant,
-}
-
-enum End {
-    Refused(String),
-    Expired,
-    /// The last yes is too old: the token was idle, or the grace has run out.
-    Lapsed,
-    /// There never was a yes that could be used.
-    Failed(Refusal),
-}
 
 impl Tokens {
     pub fn new(reviewer: Arc<Reviewer>, grace: Duration, metrics: Metrics) -> Arc<Self> {
@@ -89,60 +45,36 @@ impl Tokens {
     }
 
     pub async fn admit(self: &Arc<Self>, text: &str, address: IpAddr) -> Result<Pass, Refusal> {
-        // An idle token may lapse just as its next request comes, and is then a new one.
-        for _ in 0..2 {
-            let (token, mut lease) = self.find_or_start(text, address)?;
-            if token.expires <= Timestamp::now() {
-                return Err(Refusal::expired());
-            }
-            token.wanted.notify_one();
-            let current = |lease: &Option<Lease>| lease.as_ref().is_some_and(|lease| lease.until > Instant::now());
-            let leased = async { Some(Arc::clone(&lease.wait_for(current).await.ok()?.as_ref()?.identity)) };
-            let identity = tokio::select! {
-                biased;
-                () = token.ended.cancelled() => None,
-                identity = leased => identity,
-            };
-            match (token.end.get(), identity) {
-                (None, Some(identity)) => {
-                    self.metrics.open_requests.inc();
-                    return Ok(Pass { identity, token, open: self.metrics.open_requests.clone(), _counted: lease });
-                }
-                (Some(End::Lapsed), _) => {}
-                _ => return Err(token.refusal()),
-            }
-        }
-        Err(Refusal::Unconfirmed)
+        let open = &self.metrics.open_requests;
+        Ok(match self.claim(text, address)?.redeem(open).await {
+            // An idle token may lapse just as its next request comes, and is then a new one.
+            Err(End::Lapsed) => self.claim(text, address)?.redeem(open).await?,
+            outcome => outcome?,
+        })
     }
 
-    fn find_or_start(
-        self: &Arc<Self>,
-        text: &str,
-        address: IpAddr,
-    ) -> Result<(Arc<Token>, watch::Receiver<Option<Lease>>), Refusal> {
+    fn claim(self: &Arc<Self>, text: &str, address: IpAddr) -> Result<Claim, Refusal> {
         let mut key = Key::default();
         key.copy_from_slice(digest(&SHA256, text.as_bytes()).as_ref());
-        let subscribed = |token: &Arc<Token>| (Arc::clone(token), token.lease.subscribe());
         if let Some(token) = self.known.lock().get(&key) {
-            return Ok(subscribed(token));
+            return Ok(token.claim());
         }
-        let expires = claimed_expiry(text)?;
+        // Outside the lock, for which every request waits.
+        let token = Arc::new(Token::read(text)?);
         let mut known = self.known.lock();
         if let Some(token) = known.get(&key) {
-            return Ok(subscribed(token));
+            return Ok(token.claim());
         }
         let turn = Arc::clone(&self.new).try_acquire_owned().map_err(|_| Refusal::Crowded)?;
         if known.len() >= MOST_TOKENS {
-            let idle = known.extract_if(|_, token| token.lease.receiver_count() == 0).next();
-            idle.ok_or(Refusal::Crowded)?.1.finish(End::Lapsed);
+            let (_, idle) = known.extract_if(|_, token| !token.is_claimed()).next().ok_or(Refusal::Crowded)?;
+            idle.finish(End::Lapsed);
         }
-        let (lease, wanted, end, ended) = Default::default();
-        let token = Arc::new(Token { expires, lease, wanted, end, ended });
         known.insert(key, Arc::clone(&token));
-        self.metrics.tokens.inc();
-        let found = subscribed(&token);
+        self.metrics.tokens.set(known.len() as i64);
+        let claim = token.claim();
         tokio::spawn(Arc::clone(self).keep(key, token, Zeroizing::new(text.to_owned()), address, turn));
-        Ok(found)
+        Ok(claim)
     }
 
     /// The whole life of a token at the gate.
@@ -169,8 +101,8 @@ impl Tokens {
         if known.get(&key).is_some_and(|found| Arc::ptr_eq(found, &token)) {
             known.remove(&key);
         }
+        self.metrics.tokens.set(known.len() as i64);
         drop(known);
-        self.metrics.tokens.dec();
         token.finish(end);
     }
 
@@ -181,11 +113,14 @@ impl Tokens {
             return End::Failed(Refusal::Unaudited);
         }
         let end = self.follow(token, text, identity, asked).await;
-        let (open, cause) = (token.lease.receiver_count(), end.cause());
+        let (open, cause) = (token.passes(), end.cause());
         if open > 0 {
-            self.metrics.cut_requests.get_or_create(&[("cause", cause)]).inc_by(open as u64);
+            self.metrics.cut_requests.get_or_create(&[("cause", cause)]).inc_by(open);
             (line["requests"], line["cause"]) = (open.into(), cause.into());
             audit::note("gate.cut", &line);
+        } else if let End::Refused(reason) = &end {
+            line["reason"] = reason.as_str().into();
+            audit::note("gate.refused", &line);
         }
         end
     }
@@ -194,22 +129,20 @@ impl Tokens {
     async fn follow(&self, token: &Token, text: &str, mut identity: Identity, mut asked: Instant) -> End {
         loop {
             let (current, lapses) = (Arc::new(identity), asked + FRESH + self.grace);
-            let lease = |until: Instant| {
-                token.lease.send_replace(Some(Lease { identity: Arc::clone(&current), until: until.min(lapses) }));
-            };
+            let lease = |until: Instant| token.lease(&current, until.min(lapses));
             // However late the yes came, the requests that waited for it get to use it.
             lease((asked + FRESH).max(Instant::now() + INTERVAL / 5));
-            // Measured anew each round, so that it follows the wall clock.
-            let left = Duration::try_from(Timestamp::now().duration_until(token.expires)).unwrap_or_default();
             let next = async {
-                token.due(asked + INTERVAL).await;
+                sleep_until(asked + INTERVAL).await;
+                token.in_use().await;
                 self.insist(text, || lease(Instant::now() + FRESH + INTERVAL)).await
             };
             (asked, identity) = tokio::select! {
                 biased;
-                () = sleep(left) => return End::Expired,
+                // Measured anew each round, so that it follows the wall clock.
+                () = sleep(token.time_left()) => return End::Expired,
                 () = sleep_until(lapses) => return End::Lapsed,
-                () = token.ended.cancelled() => return End::Lapsed,
+                end = token.ended() => return end,
                 (asked, verdict) = next => match verdict {
                     Ok(identity) => (asked, identity),
                     Err(reason) => return End::Refused(reason),
@@ -236,73 +169,5 @@ impl Tokens {
             go_on();
             sleep_until(asked + INTERVAL).await;
         }
-    }
-}
-
-impl Pass {
-    /// Waits for the token to end.
-    pub async fn ended(&self) -> Refusal {
-        self.token.ended.cancelled().await;
-        self.token.refusal()
-    }
-}
-
-impl Drop for Pass {
-    fn drop(&mut self) {
-        self.open.dec();
-    }
-}
-
-impl Token {
-    /// Waits until `then`, and on for as long as nobody uses the token. An idle token's next request waits for a review.
-    async fn due(&self, then: Instant) {
-        sleep_until(then).await;
-        let mut wanted = pin!(self.wanted.notified());
-        if wanted.as_mut().now_or_never().is_none() && self.lease.receiver_count() == 0 {
-            self.lease.send_replace(None);
-            wanted.await;
-        }
-    }
-
-    fn finish(&self, end: End) {
-        self.end.get_or_init(|| end);
-        self.ended.cancel();
-    }
-
-    fn refusal(&self) -> Refusal {
-        match self.end.get() {
-            Some(End::Refused(reason)) => Refusal::Unauthorized(reason.clone()),
-            Some(End::Expired) => Refusal::expired(),
-            Some(End::Failed(refusal)) => refusal.clone(),
-            Some(End::Lapsed) | None => Refusal::Unconfirmed,
-        }
-    }
-}
-
-impl End {
-    fn cause(&self) -> &'static str {
-        match self {
-            Self::Refused(_) => "refused",
-            Self::Expired => "expired",
-            Self::Lapsed | Self::Failed(_) => "unconfirmed",
-        }
-    }
-}
-
-/// The `exp` of what looks like a Brevet token. It is unchecked, so it serves only to refuse: Brevet's yes vouches for
-/// it. Anybody else's credential stops here, and is neither sent on nor logged.
-fn claimed_expiry(token: &str) -> Result<Timestamp, Refusal> {
-    #[derive(Deserialize)]
-    struct Claims {
-        exp: i64,
-        #[serde(rename = "brevet")]
-        _brevet: IgnoredAny,
-    }
-    let payload = token.split('.').nth(1).and_then(|payload| BASE64_URL_SAFE_NO_PAD.decode(payload).ok());
-    let claims = payload.and_then(|json| serde_json::from_slice::<Claims>(&json).ok());
-    match claims.and_then(|claims| Timestamp::from_second(claims.exp).ok()) {
-        Some(expires) if expires > Timestamp::now() => Ok(expires),
-        Some(_) => Err(Refusal::expired()),
-        None => Err(Refusal::Unauthorized("the token is not one of Brevet's, and the gate takes no other".to_owned())),
     }
 }

@@ -4,7 +4,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWriteExt, copy, split};
 
-use super::tokens::Pass;
+use super::token::Pass;
 
 pub async fn carry(caller: OnUpgrade, apiserver: OnUpgrade, pass: &Pass) {
     let both_ways = async {

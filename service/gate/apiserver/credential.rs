@@ -1,16 +1,21 @@
 //! The gate's own credential at the apiserver.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use axum::body::Body;
 use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
 use kube::{Config, client::ConfigExt};
+use tokio::time::timeout;
 use tower::{BoxError, Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
 use zeroize::Zeroizing;
 
 use crate::{net::kubernetes, support::files};
+
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// The library's errors are left out: they can quote what a plugin printed.
+const PLUGIN_FAILED: &str = "the kubeconfig gives no credential: if it has an exec plugin, run that by hand to see why";
 
 /// The settings as they are now, and a digest that changes when they or the files that they name do.
 pub async fn read(kubeconfig: Option<&Path>) -> Result<(Config, Vec<u8>)> {
@@ -39,9 +44,6 @@ pub async fn read(kubeconfig: Option<&Path>) -> Result<(Config, Vec<u8>)> {
 /// Gives the `Authorization` header, and renews an exec plugin's token as it nears its end. A certificate has none.
 pub struct Credential(Option<BoxCloneSyncService<Request<Body>, Response<Option<HeaderValue>>, BoxError>>);
 
-/// The library's errors are left out: they can quote what a plugin printed.
-const PLUGIN_FAILED: &str = "the kubeconfig gives no credential: if it has an exec plugin, run that by hand to see why";
-
 impl Credential {
     pub fn new(config: &Config) -> Result<Self> {
         // The library panics at a token that cannot be a header.
@@ -60,6 +62,7 @@ impl Credential {
 
     pub async fn header(&self) -> Result<Option<HeaderValue>> {
         let Some(service) = self.0.clone() else { return Ok(None) };
-        Ok(service.oneshot(Request::default()).await.map_err(|_| anyhow!(PLUGIN_FAILED))?.into_body())
+        let answer = timeout(PLUGIN_TIMEOUT, service.oneshot(Request::default())).await;
+        answer.ok().and_then(Result::ok).map(Response::into_body).context(PLUGIN_FAILED)
     }
 }

@@ -51,25 +51,22 @@ impl Apiserver {
     }
 
     /// Sends a request, of whose URI only the path and the query count, as `identity`.
-    pub async fn send(&self, mut request: Request<Body>, identity: &Identity) -> Result<Response, Refusal> {
+    pub async fn send(&self, request: Request<Body>, identity: &Identity) -> Result<Response, Refusal> {
         let link = self.current.load_full();
-        // There the answer may be a pod's, a service's or a member cluster's.
-        let is_proxied = request.uri().path().split('/').any(|segment| segment == "proxy");
-        let sent = async {
-            *request.uri_mut() = link.locate(request.uri())?;
-            request.headers_mut().extend(identity.headers().clone());
-            request.headers_mut().extend(link.credential.header().await?.map(|value| (AUTHORIZATION, value)));
-            link.pool.send(request).await
-        };
-        match sent.await {
-            // Passed on, this would tell the caller that its own token is bad.
-            Ok(response) if response.status() == StatusCode::UNAUTHORIZED && !is_proxied => {
-                self.refused.store(true, Relaxed);
-                Err(self.trouble("the apiserver refuses the gate's own credential: check its kubeconfig".to_owned()))
-            }
-            Ok(response) => Ok(response),
-            Err(error) => Err(self.trouble(format!("no answer from the apiserver: {error:#}"))),
+        let response = link.send(request, identity).await;
+        let response = response.map_err(|error| self.trouble(format!("no answer from the apiserver: {error:#}")))?;
+        // A 401 may be a webhook's or a proxied service's. If it is the gate that is refused, the caller must not be
+        // told that its own token is bad.
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
         }
+        let mut probe = Request::default();
+        *probe.uri_mut() = Uri::from_static("/version");
+        if Box::pin(link.send(probe, identity)).await.is_ok_and(|probe| probe.status() != StatusCode::UNAUTHORIZED) {
+            return Ok(response);
+        }
+        self.refused.store(true, Relaxed);
+        Err(self.trouble("the apiserver refuses the gate's own credential: check its kubeconfig".to_owned()))
     }
 
     fn trouble(&self, what: String) -> Refusal {
@@ -87,6 +84,11 @@ impl Apiserver {
             sleep(RELOAD_INTERVAL).await;
             let reloaded = async {
                 let (config, now) = credential::read(kubeconfig.as_deref()).await?;
+                // Or a `kubectl config use-context` would let this cluster's tokens into another.
+                ensure!(
+                    config.cluster_url == self.current.load().url,
+                    "the kubeconfig now names another server, and only a restart moves the gate"
+                );
                 let rerun_plugin = self.refused.swap(false, Relaxed) && config.auth_info.exec.is_some();
                 if now != seen || rerun_plugin {
                     self.current.store(Arc::new(Link::new(config).await?));
@@ -111,6 +113,13 @@ impl Link {
         // Either step may run an exec plugin.
         let build = move || Ok(Self { credential: Credential::new(&config)?, pool: Pool::new(&config)?, url });
         tokio::task::spawn_blocking(build).await.context("cannot load the kubeconfig")?
+    }
+
+    async fn send(&self, mut request: Request<Body>, identity: &Identity) -> Result<Response> {
+        *request.uri_mut() = self.locate(request.uri())?;
+        request.headers_mut().extend(identity.headers().clone());
+        request.headers_mut().extend(self.credential.header().await?.map(|value| (AUTHORIZATION, value)));
+        self.pool.send(request).await
     }
 
     fn locate(&self, asked: &Uri) -> Result<Uri> {
