@@ -12,6 +12,7 @@ use http::{
 };
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
+use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
@@ -20,7 +21,7 @@ use super::{
     headers, impersonation,
     metrics::Metrics,
     refusal::Refusal,
-    relay::relay,
+    relay::{LAST_WORD, relay},
     token::Pass,
     tokens::Tokens,
     tunnel,
@@ -48,9 +49,14 @@ impl Proxy {
         let peer = request.extensions().get::<Arc<Peer>>();
         let address = peer.map_or(IpAddr::from([0; 4]), |peer| peer.address.ip().to_canonical());
         let pass = Arc::new(self.tokens.admit(&headers::token(request.headers())?, address).await?);
+        let too_late = async {
+            let refusal = pass.ended().await;
+            sleep(LAST_WORD).await;
+            refusal
+        };
         tokio::select! {
             biased;
-            refusal = pass.ended() => Err(refusal),
+            refusal = too_late => Err(refusal),
             outcome = self.forward(request, &pass, address) => outcome,
         }
     }
@@ -107,7 +113,7 @@ impl Proxy {
             let drained = async {
                 stop.cancelled().await;
                 // After the listener has said goodbye, and not all at once.
-                tokio::time::sleep(Duration::from_millis(fastrand::u64(100..2000))).await;
+                sleep(Duration::from_millis(fastrand::u64(100..2000))).await;
             };
             tokio::select! {
                 _ = pass.ended() => {}

@@ -15,11 +15,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::events::Events;
 
-/// How long a watch that is cut in the middle of an event has to deliver the rest of it.
-const LAST_EVENT: Duration = Duration::from_millis(200);
+/// How long an answer, or a watch's event, that is under way when its token ends has to finish. Without it, every
+/// expiry would break whichever short request was in flight.
+pub const LAST_WORD: Duration = Duration::from_millis(200);
 
-/// Relays `body` until `cut`. A watch, which has `events`, then ends as if its time were up, so an informer resumes from
-/// its last event. Anything else ends in an error: half a list or half a log must not pass for the whole.
+/// Relays `body` until `cut`. A watch, which has `events`, then ends as if its time were up, so an informer resumes
+/// from its last event. What cannot finish ends in an error: half a list or half a log must not pass for the whole.
 pub fn relay(body: Body, events: Option<Events>, cut: impl Future + Send + 'static) -> Body {
     if body.is_end_stream() {
         return Body::empty();
@@ -29,9 +30,9 @@ pub fn relay(body: Body, events: Option<Events>, cut: impl Future + Send + 'stat
     // A task of its own, because a body whose reader has stalled is never polled again.
     let cutter = tokio::spawn(async move {
         cut.await;
-        shared.lock().end(true);
-        tokio::time::sleep(LAST_EVENT).await;
-        shared.lock().end(false);
+        shared.lock().wind_down();
+        tokio::time::sleep(LAST_WORD).await;
+        shared.lock().close();
     });
     Body::new(Relay { source, _cutter: AbortOnDropHandle::new(cutter) })
 }
@@ -50,11 +51,15 @@ struct Source {
 }
 
 impl Source {
-    fn end(&mut self, may_finish_event: bool) {
+    fn wind_down(&mut self) {
         self.ending = true;
-        if !may_finish_event || self.events.as_ref().is_none_or(Events::is_between) {
-            self.body = None;
+        if self.is_between_events() {
+            self.close();
         }
+    }
+
+    fn close(&mut self) {
+        self.body = None;
         if let Some(reader) = self.reader.take() {
             reader.wake();
         }
@@ -128,6 +133,14 @@ mod tests {
         let (body, feed) = cut_after("{\"a\":", Some(Events::Lines { inside: false })).await;
         feed.send("1}\n{\"secret\":2}\n").unwrap();
         assert_eq!(body.collect().await.unwrap().to_bytes(), "1}\n");
+    }
+
+    #[tokio::test]
+    async fn a_short_answer_that_is_under_way_may_finish() {
+        let (body, feed) = cut_after("{\"a\":", None).await;
+        feed.send("1}").unwrap();
+        drop(feed);
+        assert_eq!(body.collect().await.unwrap().to_bytes(), "1}");
     }
 
     #[tokio::test]

@@ -22,6 +22,9 @@ use crate::observe::audit;
 
 /// How often a token in use is reviewed. The rest of the promised second is for the answer and the cutting.
 const INTERVAL: Duration = Duration::from_millis(500);
+/// Thousands of streams take a while to close, so a token that has many is reviewed sooner. Few tokens can have so many.
+const CROWD: u64 = 250;
+const CROWD_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a yes counts from when it was asked for, and how long a request waits for the next. Then the grace runs.
 const FRESH: Duration = Duration::from_secs(1);
 /// First reviews under way. Junk can fill these, but it is never remembered and takes no turn from a known token.
@@ -133,7 +136,7 @@ impl Tokens {
             // However late the yes came, the requests that waited for it get to use it.
             lease((asked + FRESH).max(Instant::now() + INTERVAL / 5));
             let next = async {
-                sleep_until(asked + INTERVAL).await;
+                sleep_until(asked + if token.passes() < CROWD { INTERVAL } else { CROWD_INTERVAL }).await;
                 token.in_use().await;
                 self.insist(text, || lease(Instant::now() + FRESH + INTERVAL)).await
             };
