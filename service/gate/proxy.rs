@@ -106,7 +106,7 @@ impl Proxy {
         Ok(response.map(|body| relay(body, events, self.cut(pass, is_watch))))
     }
 
-    /// Waits for the token's end. A watch never finishes, so a stop ends it too, and its informer finds another replica.
+    /// Waits for the token's end. A watch never finishes, so a stop ends it too: its informer finds another replica.
     fn cut(&self, pass: &Arc<Pass>, is_watch: bool) -> impl Future<Output = ()> + use<> {
         let (pass, stop) = (Arc::clone(pass), self.stop.clone());
         async move {

@@ -22,7 +22,7 @@ use crate::observe::audit;
 
 /// How often a token in use is reviewed. The rest of the promised second is for the answer and the cutting.
 const INTERVAL: Duration = Duration::from_millis(500);
-/// Thousands of streams take a while to close, so a token that has many is reviewed sooner. Few tokens can have so many.
+/// Thousands of streams take a while to close, so a token that has many is reviewed sooner. Few have so many.
 const CROWD: u64 = 250;
 const CROWD_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a yes counts from when it was asked for, and how long a request waits for the next. Then the grace runs.

@@ -85,7 +85,7 @@ pub async fn it_shows_brevet_the_caller_token_or_certificate(rig: &mut Rig) {
 pub async fn known_tokens_ride_out_an_outage_and_new_ones_get_503(rig: &mut Rig) {
     let (gate, version) = (rig.gate(&["--grace=1h"]).await, rig.create("before-outage").await);
     let (known, new, brief) =
-        (rig.sts.token("ci").await, rig.sts.token("ci").await, rig.sts.token_until(now() + 4).await);
+        (rig.sts.token("ci").await, rig.sts.token("ci").await, rig.sts.token_until(now() + 5).await);
     let mut expiring = gate.watch(&gate.http2, &brief, &version).await;
     let mut watch = gate.watch(&gate.http2, &known, &version).await;
     rig.sts.brevet.process.kill();

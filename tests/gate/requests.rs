@@ -8,7 +8,10 @@ use crate::harness::{Answer, Process, assert_contains, run, until};
 pub async fn kubectl_works_and_the_cluster_sees_the_real_user((rig, gate): (&Rig, &Gate)) {
     let token = rig.sts.token("ci").await;
     let kubectl = || gate.kubectl(rig, json!({"token": token}));
-    let me: Value = serde_json::from_str(&run(kubectl().args(["auth", "whoami", "-o", "json"])).await.ok()).unwrap();
+    let ca = gate.folder.write("ca.crt", &gate.ca.cert_pem);
+    let mut whoami = rig.apiserver.kubectl_command("/dev/null");
+    whoami.args(["--server", &gate.url, "--certificate-authority", &ca, "--token", &token, "auth", "whoami", "-ojson"]);
+    let me: Value = serde_json::from_str(&run(&mut whoami).await.ok()).unwrap();
     let (me, reviewed) = (&me["status"]["userInfo"], rig.sts.brevet.review("member1", &token).await.expect(200));
     assert_eq!(me["username"], "corp:ci");
     assert_eq!(me["groups"], json!(["brevet:namespace:team-a", "system:authenticated"]));
@@ -67,6 +70,6 @@ pub async fn only_a_live_token_for_this_cluster_gets_in((rig, gate): (&Rig, &Gat
     let forged = format!("{}.{}", token.rsplit_once('.').unwrap().0, other.rsplit_once('.').unwrap().1);
     gate.get(&forged, CONFIGMAPS).await.expect(401);
     rig.sts.revoke(&token).await;
-    until("the refusal", async || gate.get(&token, CONFIGMAPS).await.status == 401).await;
+    until("the refusal", async || gate.status(&token, CONFIGMAPS).await == 401).await;
     gate.get(&token, CONFIGMAPS).await.expect(401);
 }

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::kubelet::Kubelet;
 use crate::harness::{
-    Answer, Apiserver, Brevet, Ca, Folder, Idp, Process, Setup, apiserver::kubeconfig, brevet, claims_of, free_port,
-    http_client, metric,
+    Answer, Apiserver, Brevet, Ca, Folder, Idp, PATIENCE, Process, Setup, apiserver::kubeconfig, brevet, claims_of,
+    free_port, http_client, metric,
 };
 
 pub const CONFIGMAPS: &str = "/api/v1/namespaces/team-a/configmaps";
@@ -182,6 +182,14 @@ impl Gate {
         Answer::to(self.request(&self.http2, token, path)).await
     }
 
+    /// The status alone. The answer to a request that crosses its token's end may be cut short.
+    pub async fn status(&self, token: &str, path: &str) -> u16 {
+        let response = self.request(&self.http2, token, path).send().await.unwrap();
+        let status = response.status().as_u16();
+        let _ = response.bytes().await;
+        status
+    }
+
     /// Asks the cluster whom it takes the caller for. The headers are the caller's to add.
     pub fn whoami(&self, http: &reqwest::Client) -> RequestBuilder {
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
@@ -191,7 +199,8 @@ impl Gate {
     /// A watch of the ConfigMaps in `team-a`, from this resource version on.
     pub async fn watch(&self, http: &reqwest::Client, token: &str, version: &str) -> Watch {
         let path = format!("{CONFIGMAPS}?watch=true&resourceVersion={version}");
-        let response = self.request(http, token, &path).send().await.unwrap();
+        // The limit covers the watch's whole life, in which a benchmark opens thousands more.
+        let response = self.request(http, token, &path).timeout(5 * PATIENCE).send().await.unwrap();
         assert_eq!(response.status(), 200);
         Watch { response, unread: Vec::new() }
     }

@@ -38,7 +38,7 @@ pub async fn revocation_ends_a_tokens_watches_and_no_others((rig, gate): (&Rig, 
 }
 
 pub async fn expiry_ends_a_watch((rig, gate): (&Rig, &Gate)) {
-    let (version, expiry) = (rig.create("before-expiry").await, now() + 4);
+    let (version, expiry) = (rig.create("before-expiry").await, now() + 5);
     let token = rig.sts.token_until(expiry).await;
     gate.watch(&gate.http2, &token, &version).await.ends().await;
     assert!(now() >= expiry, "it ended early");

@@ -89,7 +89,7 @@ pub async fn revocation_ends_exec_port_forward_and_logs((rig, gate): (&Rig, &Gat
 }
 
 pub async fn expiry_ends_an_exec((rig, gate): (&Rig, &Gate)) {
-    let expiry = now() + 4;
+    let expiry = now() + 5;
     let mut socket = websocket(gate, &rig.sts.token_until(expiry).await).await;
     let _ = socket.read_to_end(&mut Vec::new()).await;
     assert!(now() >= expiry, "it ended early");
