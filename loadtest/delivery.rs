@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use self::secrets::{Namespace, control_plane, rule, value};
 use crate::{
-    harness::{Brevet, Idp, Setup, brevet, claims_of},
+    harness::{Brevet, Idp, Setup, brevet, claims_of, until},
     latency::Latencies,
 };
 
@@ -68,8 +68,13 @@ async fn projector(idp: &Idp, server: &Brevet, count: usize) {
 
     let started = Instant::now();
     let projector = namespace.projector(idp, server).await;
-    projector.until_fresh(count).await;
+    // In steps, so that a slow machine gives a figure that misses and only a stall gives none.
+    for step in (0..count).step_by(100).chain([count]) {
+        until("more Secrets to be filled", async || projector.secrets("fresh").await >= step).await;
+    }
     report(&format!("projector fills {count} Secrets"), started.elapsed().as_secs_f64(), 60.0, "s");
+    let (cpu, limited) = (projector.process.cpu_seconds(), projector.renewals("rate_limited").await);
+    println!("  with {cpu:.1} s of its own CPU, and {limited} answers of 429");
 
     let listed = namespace.get("").await;
     let filled = listed["items"].as_array().unwrap().iter();
