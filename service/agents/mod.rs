@@ -6,6 +6,8 @@ mod grant;
 mod policy;
 mod request;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     grant::Grant,

@@ -60,6 +60,10 @@ impl AgentPolicy {
         self.find(agent, request, |_| true)
     }
 
+    pub fn all_grants(&self) -> impl Iterator<Item = &Grant> {
+        self.grants.iter().map(|(_, grant)| grant)
+    }
+
     /// The grants that this agent has.
     pub fn grants(&self, agent: Agent<'_>) -> impl Iterator<Item = &Grant> + use<'_> {
         let by_token = agent.by_token;

@@ -17,7 +17,7 @@ use utoipa::{
     },
 };
 
-use super::{Routes, Shared, admin, discovery, oauth, token, tokenreview};
+use super::{Routes, Shared, accessreview, admin, admissionreview, discovery, oauth, token, tokenreview};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -30,6 +30,8 @@ use super::{Routes, Shared, admin, discovery, oauth, token, tokenreview};
         oauth::revoke,
         oauth::introspect,
         tokenreview::review,
+        accessreview::review,
+        admissionreview::review,
         discovery::openid,
         discovery::oauth,
         discovery::jwks,

@@ -1,11 +1,14 @@
 //! The server's HTTP routes. Handlers read requests and write answers; what is decided is in `server` and the core.
 
+mod accessreview;
 pub mod admin;
+mod admissionreview;
 mod call;
 mod discovery;
 mod docs;
 mod oauth;
 mod problem;
+mod requester;
 mod token;
 mod tokenreview;
 mod webhook;
@@ -46,7 +49,10 @@ type Routes = Router<Arc<App>>;
 pub fn handler(server: &Arc<Server>) -> impl Handler + use<> {
     let settings = &server.live().config.settings;
     let base = settings.base_path.as_str();
-    let mut routes = Routes::new().route(&format!("{base}/clusters/{{name}}/tokenreview"), post(tokenreview::review));
+    let mut routes = Routes::new()
+        .route(&format!("{base}/clusters/{{name}}/tokenreview"), post(tokenreview::review))
+        .route(&format!("{base}/clusters/{{name}}/subjectaccessreview"), post(accessreview::review))
+        .route(&format!("{base}/clusters/{{name}}/admissionreview"), post(admissionreview::review));
     if server.role == Role::Full {
         routes = routes.merge(issuing(base));
     }

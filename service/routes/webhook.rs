@@ -1,16 +1,29 @@
 //! What a cluster's webhooks share: finding the cluster, checking its caller, and reading the review.
 
-use axum::extract::Request;
+use std::time::Duration;
+
+use axum::{
+    body::{Body, HttpBody},
+    extract::Request,
+    response::{IntoResponse, Response},
+};
 use bytes::Bytes;
 use http::StatusCode;
+use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    call::{Call, read_body},
+    call::{BodyError, Call, read_body},
     problem::Problem,
 };
-use crate::{config::Config, policy::Cluster, support::text::quoted};
+use crate::{
+    agents,
+    config::{Config, clusters::ClusterSettings},
+    policy::Cluster,
+    server::metrics::Tally,
+    support::text::quoted,
+};
 
 /// For token and access reviews.
 pub const REVIEW_BODY: usize = 1 << 20;
@@ -19,7 +32,28 @@ pub const REVIEW_BODY: usize = 1 << 20;
 pub struct Webhook<'c> {
     pub call: Call,
     pub cluster: &'c Cluster,
+    pub settings: &'c ClusterSettings,
     body: Bytes,
+}
+
+/// The label of the metric, and the answer.
+pub type Outcome = (&'static str, Response);
+
+/// A request that is denied, or would be.
+pub struct Denial<'a> {
+    pub username: &'a str,
+    pub jti: Option<&'a str>,
+    pub request: &'a agents::Request<'a>,
+    pub reason: &'a str,
+}
+
+/// Counts an access or admission review, and answers it.
+pub fn conclude(tally: &Tally, outcome: Result<Outcome, Problem>) -> Response {
+    let (result, response) = outcome.unwrap_or_else(|problem| {
+        (if matches!(problem.status, 401 | 404) { "unauthorized" } else { "invalid" }, problem.into_response())
+    });
+    tally.count(result);
+    response
 }
 
 impl<'c> Webhook<'c> {
@@ -42,7 +76,22 @@ impl<'c> Webhook<'c> {
         if let Err(why) = settings.callers.check(call.bearer(), peer) {
             return Err(refuse(StatusCode::UNAUTHORIZED, format!("the caller is not the apiserver of {name}: {why}")));
         }
-        Ok(Self { body: read_body(body, limit).await?, call, cluster })
+        if body.size_hint().lower() > limit as u64 {
+            discard(body).await;
+            return Err(BodyError::TooLarge(limit).into());
+        }
+        Ok(Self { body: read_body(body, limit).await?, call, cluster, settings })
+    }
+
+    pub fn audit(&self, config: &Config, event: &'static str, denial: Denial<'_>) {
+        let Denial { username, jti, request, reason } = denial;
+        let request = request.to_string();
+        let mut line =
+            json!({"cluster": self.cluster.name, "username": username, "request": request, "reason": reason});
+        if let Some(jti) = jti {
+            line["jti"] = jti.into();
+        }
+        self.call.audit(config, event, line);
     }
 
     /// `kind` names the review in the error. The parser's own words are left out, since they can quote a token.
@@ -55,4 +104,10 @@ impl<'c> Webhook<'c> {
             ))
         })
     }
+}
+
+/// An apiserver that cannot finish sending sees a broken connection in place of the answer, and lets RBAC decide.
+async fn discard(mut body: Body) {
+    let read = async { while let Some(Ok(_)) = body.frame().await {} };
+    let _ = tokio::time::timeout(Duration::from_secs(10), read).await;
 }

@@ -33,6 +33,8 @@ const BUCKETS: [f64; 12] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01,
 pub struct Metrics {
     pub exchanges: Tally,
     pub reviews: Tally,
+    pub access_reviews: Tally,
+    pub admission_reviews: Tally,
     pub revocations: Tally,
     pub reloads: Tally,
     pub responses: Tally,
@@ -54,9 +56,12 @@ impl Default for Metrics {
         let exchanges =
             ["granted", "invalid", "jwt_refused", "denied", "revoked", "rate_limited", "unavailable", "shed"];
         let reviews = ["accepted", "refused", "foreign", "unauthorized", "invalid", "unavailable", "shed"];
+        let decisions = ["allowed", "denied", "would_deny", "no_opinion", "unauthorized", "invalid"];
         let metrics = Self {
             exchanges: Tally::new("result", &exchanges),
             reviews: Tally::new("result", &reviews),
+            access_reviews: Tally::new("result", &decisions),
+            admission_reviews: Tally::new("result", &decisions),
             revocations: Tally::new("kind", &["token", "key", "subject", "username", "target", "namespace"]),
             reloads: Tally::new("result", &["ok", "failed"]),
             responses: Tally::new("class", &["2xx", "3xx", "4xx", "5xx"]),
@@ -86,6 +91,8 @@ impl Metrics {
     fn encode(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         self.exchanges.encode(encoder, "exchanges", "Token exchanges.")?;
         self.reviews.encode(encoder, "reviews", "TokenReviews.")?;
+        self.access_reviews.encode(encoder, "access_reviews", "SubjectAccessReviews.")?;
+        self.admission_reviews.encode(encoder, "admission_reviews", "AdmissionReviews.")?;
         self.revocations.encode(encoder, "revocations", "Revocations that this replica stored.")?;
         self.reloads.encode(encoder, "config_reloads", "Reloads of the config.")?;
         self.responses.encode(encoder, "http_responses", "Answers on every route.")?;

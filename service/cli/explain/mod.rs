@@ -1,5 +1,7 @@
 //! `brevet explain`.
 
+mod agent;
+
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value};
 
@@ -22,8 +24,8 @@ pub struct Args {
     #[command(flatten)]
     config: ConfigArg,
     /// The target, as a client would ask for it
-    #[arg(long)]
-    target: String,
+    #[arg(long, required_unless_present = "agent")]
+    target: Option<String>,
     /// The trust [default: the one whose issuer the claims name, or the only one]
     #[arg(long, value_name = "NAME")]
     trust: Option<String>,
@@ -33,11 +35,16 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
+    about: agent::AgentArgs,
+    #[command(flatten)]
     source: SourceArgs,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let config = Config::load(&args.config.path, Reach::ConfigOnly)?;
+    if let Some(member) = &args.about.agent {
+        return agent::run(&config, member, &args.about, args.format);
+    }
     let (claims, signed) = match (&args.claims, args.source.optional()?) {
         (Some(claims), _) => (yaml::parse(claims.as_bytes()).map_err(|why| anyhow!("--claims: {why}"))?, None),
         (None, Some(source)) => {
@@ -54,7 +61,7 @@ pub async fn run(args: Args) -> Result<()> {
     {
         output::warn(format_args!("an exchange would stop before policy: {flaw}"));
     }
-    let answer = explain::explain(&config, &Question { trust, claims, target: args.target }, None)
+    let answer = explain::explain(&config, &Question { trust, claims, target: args.target.unwrap_or_default() }, None)
         .map_err(anyhow::Error::msg)?;
     if args.format.is_json() { output::json(&answer) } else { print(&answer) }
 }
