@@ -1,0 +1,124 @@
+//! Encrypting Secrets in etcd: the EncryptionConfiguration, and `brevet kms` as a sidecar.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Options,
+    operator::{self, Pod},
+    plan::{Plan, mounted, shell},
+    site::Site,
+};
+use crate::{
+    seal::{self, SealConfig},
+    support::{files::shown, yaml},
+};
+
+const FILE: &str = "encryption.yaml";
+/// Where the sidecar sees its config. The apiserver's container does not mount it.
+const HOME: &str = "/etc/brevet-kms";
+
+/// Writes the file, and returns the apiserver's flag for it.
+pub fn encryption(options: &Options, plan: &mut Plan) -> Result<Option<(&'static str, String)>> {
+    let Some(config) = &options.kms_config else {
+        let earlier = plan.folder.join(mounted(FILE));
+        ensure!(
+            !earlier.exists(),
+            "an earlier run encrypted etcd, and an apiserver without the plugin could not read its Secrets: pass \
+             --kms-config again, or delete {} if it was never used",
+            shown(&earlier)
+        );
+        return Ok(None);
+    };
+    seal::load_file(config).context("cannot use --kms-config")?;
+    ensure!(options.kms_socket.len() <= 107, "--kms-socket is over the 107 bytes that a socket's path can have");
+    let endpoint = format!("unix://{}", options.kms_socket);
+    let mut providers = [
+        json!({"kms": {"apiVersion": "v2", "name": "brevet", "endpoint": endpoint, "timeout": "3s"}}),
+        json!({"identity": {}}),
+    ];
+    if options.kms_read_only {
+        providers.reverse();
+    } else {
+        plan.warn(
+            "a lost KMS key is lost data: back up the key and etcd. With several apiservers, roll out --kms-read-only \
+             first, so that all can read what any will write",
+        );
+    }
+    let document = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": providers}],
+    });
+    plan.yaml(&mounted(FILE), "encrypts Secrets in etcd", &[document])?;
+    Ok(Some(("encryption-provider-config", options.mounted(FILE))))
+}
+
+pub fn finish(site: &Site<'_>, plan: &mut Plan) {
+    let kubectl = format!("kubectl --context {}", site.cluster.name);
+    match (&site.options.kms_config, site.options.kms_read_only) {
+        (None, _) => {}
+        (_, true) => plan.step("Once every apiserver has restarted, do all this again without --kms-read-only.", []),
+        (_, false) => plan.step(
+            "Once every apiserver has restarted, encrypt the Secrets that exist:",
+            [format!("{kubectl} get secrets --all-namespaces -o json | {kubectl} replace -f -")],
+        ),
+    }
+}
+
+/// The plugin's config and credentials go from where they are into a Secret of the host cluster, never into `--out`.
+pub fn sidecar(site: &Site<'_>, kubectl: &str, pod: &mut Pod, plan: &mut Plan) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Document {
+        seal: SealConfig,
+    }
+    let options = site.options;
+    let Some(config) = &options.kms_config else { return Ok(()) };
+    let Document { mut seal } = yaml::load(config)?;
+    seal.resolve(Path::new(HOME))?;
+    let folder = Path::new(&options.kms_socket).parent().filter(|folder| folder.parent().is_some());
+    let socket = json!({"name": "brevet-kms-socket", "mountPath": folder.context("--kms-socket must be in a folder of its own")?});
+    let secret = format!("brevet-{}-kms", site.cluster.name);
+    let mut mounts = vec![socket.clone(), json!({"name": "brevet-kms", "mountPath": HOME, "readOnly": true})];
+    pod.mounts.push(socket);
+    pod.volumes.push(json!({"name": "brevet-kms-socket", "emptyDir": {}}));
+    pod.volumes.push(json!({"name": "brevet-kms", "secret": {"secretName": secret}}));
+
+    let vault = seal.vault_transit.as_ref();
+    // The pod has no service-account token. This one is the host cluster's, which the encrypted etcd has no part in.
+    if let Some(jwt) = vault.and_then(|vault| vault.jwt.as_ref()) {
+        let place = jwt.file.parent().zip(jwt.file.file_name().and_then(|name| name.to_str()));
+        let (folder, name) =
+            place.filter(|(folder, _)| !folder.starts_with(HOME) && folder.parent().is_some()).context(
+                "the sidecar signs in to Vault with a projected token: give jwt.file a folder of its own, like \
+             /var/run/secrets/vault/token",
+            )?;
+        let token = json!({"serviceAccountToken": {"path": name, "audience": "vault", "expirationSeconds": 3600}});
+        pod.volumes.push(json!({"name": "brevet-kms-jwt", "projected": {"sources": [token]}}));
+        mounts.push(json!({"name": "brevet-kms-jwt", "mountPath": folder, "readOnly": true}));
+    }
+
+    let of_vault = vault.into_iter().flat_map(|vault| vault.ca_file.iter().chain(&vault.token_file));
+    let of_hsm = seal.pkcs11.iter().flat_map(|hsm| [&hsm.pin_file, &hsm.module]);
+    let named =
+        seal.file.iter().chain(of_vault).chain(of_hsm).chain(seal.kms_plugin.iter().map(|plugin| &plugin.socket));
+    let mut sources = vec![format!("--from-file=kms.yaml={}", shell(config))];
+    for path in named {
+        match path.file_name().filter(|_| path.parent() == Some(Path::new(HOME))) {
+            Some(name) => sources.push(format!("--from-file={}", shell(config.with_file_name(name)))),
+            None => plan.warn(format!(
+                "the KMS sidecar needs {}: put it in --image, or add a volume to the patch",
+                shown(path)
+            )),
+        }
+    }
+    plan.step(
+        "Store the KMS plugin's config and credentials:",
+        [operator::store(kubectl, &secret, &sources.join(" "))],
+    );
+    let arguments = json!(["kms", "--socket", options.kms_socket, "--config", format!("{HOME}/kms.yaml")]);
+    pod.sidecars.push(operator::container("brevet-kms", &options.image, arguments, mounts));
+    Ok(())
+}

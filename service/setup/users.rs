@@ -1,0 +1,102 @@
+//! What a cluster's users need: a binding for each namespace, and a kubeconfig.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{
+    documents::{binding, kubeconfig, subject},
+    plan::Plan,
+    site::Site,
+};
+use crate::{targets::Target, tokens::namespace_group};
+
+/// Returns a target to test the cluster with.
+pub fn plan(site: &Site<'_>, plan: &mut Plan) -> Result<String> {
+    let (options, name) = (site.options, &site.cluster.name);
+    let targets = targets(site)?;
+    let Some(first) = targets.first() else {
+        plan.warn("rbac.yaml and user.kubeconfig are not written: they need a --target");
+        return Ok(format!("NAMESPACE/SECRET@{name}"));
+    };
+    // The group holds every token of a namespace, which in the platform's namespaces is too many.
+    let tenants: BTreeSet<&str> = targets.iter().filter(|target| is_a_tenants(target)).map(Target::namespace).collect();
+    let bind = |namespace: &&str| {
+        let (role, group) = (&options.role, subject("Group", &namespace_group(namespace)));
+        binding(&format!("brevet-{role}"), Some(namespace), role, group)
+    };
+    if tenants.len() < targets.iter().map(Target::namespace).collect::<BTreeSet<_>>().len() {
+        plan.warn("a target in one of the platform's namespaces gets no binding: bind its user name yourself");
+    }
+    if !tenants.is_empty() {
+        let file = plan.yaml(
+            "rbac.yaml",
+            "a role for each namespace's tokens",
+            &tenants.iter().map(bind).collect::<Vec<_>>(),
+        )?;
+        plan.apply(
+            format!("Give the tokens the role {} in their namespaces, which must exist:", options.role),
+            name,
+            &file,
+        );
+    }
+
+    if let Some(apiserver) = &site.apiserver {
+        let names: Vec<String> = targets.iter().map(Target::to_string).collect();
+        let users: Result<Vec<_>> = names.iter().map(|target| Ok((target.as_str(), user(site, target)?))).collect();
+        let mut document = kubeconfig(name, apiserver.url(), apiserver.ca.as_deref(), &users?);
+        for (position, target) in targets.iter().enumerate() {
+            document["contexts"][position]["context"]["namespace"] = target.namespace().into();
+        }
+        let file = plan.yaml("user.kubeconfig", "for kubectl; it holds no secret", &[document])?;
+        let needs = if options.ca_file.is_some() { " and Brevet's CA at the path in it" } else { "" };
+        plan.step(
+            format!("Hand out the kubeconfig. Its users need `brevet` on their PATH{needs}:"),
+            [format!("kubectl --kubeconfig {file} auth whoami")],
+        );
+    } else {
+        plan.warn("user.kubeconfig is not written: it needs --apiserver");
+    }
+    Ok(format!("{first}@{name}"))
+}
+
+fn targets(site: &Site<'_>) -> Result<Vec<Target>> {
+    let name = &site.cluster.name;
+    let cluster = site.config.policy.clusters.get(name).context("the config changed while it was read")?;
+    let mut targets = site.options.target.clone();
+    for target in &targets {
+        ensure!(cluster.accepts(target), "the cluster {name} does not accept {target}: add it to its `accepts`");
+    }
+    if targets.is_empty() {
+        targets.extend(cluster.accepts.iter().filter_map(|pattern| pattern.spelled()).filter(is_a_tenants));
+    }
+    let mut seen = BTreeSet::new();
+    targets.retain(|target| seen.insert(target.clone()));
+    Ok(targets)
+}
+
+fn is_a_tenants(target: &Target) -> bool {
+    target.reserved_prefix().is_none()
+}
+
+/// The target names the cluster, since another may accept it first.
+fn user(site: &Site<'_>, target: &str) -> Result<Value> {
+    let options = site.options;
+    let mut arguments = vec![
+        "credential".to_owned(),
+        format!("--server={}", site.brevet.url()),
+        format!("--target={target}@{}", site.cluster.name),
+        match &options.from_command {
+            Some(command) => format!("--from-command={command}"),
+            None => format!("--from-file={}", options.from_file),
+        },
+    ];
+    if let Some(path) = &options.ca_file {
+        arguments.push(format!("--ca-file={}", std::path::absolute(path)?.display()));
+    }
+    Ok(json!({"exec": {
+        "apiVersion": "client.authentication.k8s.io/v1", "command": "brevet", "args": arguments,
+        "interactiveMode": "IfAvailable",
+    }}))
+}
