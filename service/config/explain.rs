@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use super::{Config, unknown};
 use crate::{
-    policy::{Caller, Denial, Permit, Rule},
+    policy::{Caller, Denial, Outcome, Permit, Rule},
     targets::{Name, Target, Wanted},
     tokens::{Algorithm, company::CompanyClaims},
 };
@@ -86,20 +86,12 @@ fn answer(
         }
     };
 
-    let mut misses = Vec::new();
-    let decision = config.policy.decide(caller, &target, named, &mut misses);
-    let mut rules = Vec::new();
-    if with_steps && let Ok(cluster) = config.policy.clusters.choose(&target, named) {
-        for rule in config.policy.rules() {
-            let missed = misses.iter().find(|miss| miss.rule.name == rule.name).map(|miss| miss.why());
-            let passed_over = missed.or_else(|| why_not_covered(rule, caller.trust, &target, cluster));
-            let is_last = passed_over.is_none();
-            rules.push(Step { rule: rule.name.clone(), outcome: passed_over.unwrap_or_else(|| "matches".to_owned()) });
-            if is_last {
-                break;
-            }
-        }
-    }
+    let decision = config.policy.decide(caller, &target, named);
+    let step = |(rule, outcome): (&Rule, Outcome)| Step {
+        rule: rule.name.clone(),
+        outcome: describe(config, &outcome, &target, named),
+    };
+    let rules = if with_steps { config.policy.walk(caller, &target, named).map(step).collect() } else { Vec::new() };
     let reason = match &decision {
         Ok(permit) => format!("the rule {} matches", permit.rule().name),
         Err(Denial::NoRule) if claims.has_groups_overage() => {
@@ -110,14 +102,14 @@ fn answer(
     Ok(Explanation { allowed: decision.is_ok(), reason, grant: decision.ok().map(Grant::from), rules })
 }
 
-fn why_not_covered(rule: &Rule, trust: &str, target: &Target, cluster: Option<&str>) -> Option<String> {
-    if rule.trust != trust {
-        return Some(format!("it is for the trust {}", rule.trust));
+fn describe(config: &Config, outcome: &Outcome, target: &Target, named_cluster: Option<&str>) -> String {
+    if *outcome != Outcome::OtherTargets {
+        return outcome.to_string();
     }
+    let cluster = config.policy.clusters.choose(target, named_cluster).unwrap_or_default();
     let at = cluster.map(|cluster| format!("@{cluster}")).unwrap_or_default();
     let reserved = target.reserved_prefix().map(|prefix| format!(" (no wildcard namespace reaches {prefix}…)"));
-    (!rule.covers(target, cluster))
-        .then(|| format!("its targets do not cover {target}{at}{}", reserved.unwrap_or_default()))
+    format!("{outcome} {target}{at}{}", reserved.unwrap_or_default())
 }
 
 impl From<Permit<'_>> for Grant {

@@ -2,7 +2,7 @@
 
 use super::Denial;
 use crate::{
-    targets::{BREVET, Pattern, PatternIndex, Target},
+    targets::{BREVET, Pattern, PatternIndex, Target, merge},
     tokens::Facts,
 };
 
@@ -43,7 +43,7 @@ impl Clusters {
         let accepts = |cluster: &&Cluster| cluster.accepts(target);
         let chosen = match named {
             Some(name) => Some(self.get(name).filter(accepts).ok_or_else(|| Denial::Cluster(name.to_owned()))?),
-            None => self.index.candidates(target, None).map(|position| &self.all[position]).find(accepts),
+            None => merge(self.index.lists(target, None)).map(|position| &self.all[position]).find(accepts),
         };
         Ok(chosen.map(|cluster| cluster.name.as_str()))
     }

@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use cel::{
     Context, ExecutionError, IdedExpr,
     common::{
+        ast::{Expr, LiteralValue, operators},
         types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt},
         value::Val,
     },
@@ -65,6 +66,11 @@ impl Expression {
         })
     }
 
+    /// A field of this variable, and a text that it must equal or hold for the expression to be true.
+    pub fn demand(&self, variable: &str) -> Option<(&str, &str)> {
+        demand(&self.tree.expr, variable)
+    }
+
     fn evaluate<T>(
         &self,
         scope: &Scope<'_>,
@@ -96,6 +102,20 @@ impl<'v> Scope<'v> {
     pub fn bind_texts(&mut self, name: &str, fields: &[(&'v str, &'v str)]) {
         let fields = fields.iter().map(|&(key, text)| (key, Box::new(CelString::from(text)) as Box<dyn Val + 'v>));
         self.0.add_variable_as_val(name, object(fields));
+    }
+}
+
+fn demand<'e>(expression: &'e Expr, variable: &str) -> Option<(&'e str, &'e str)> {
+    let Expr::Call(call) = expression else { return None };
+    let [left, right] = call.args.as_slice() else { return None };
+    match (call.func_name.as_str(), &left.expr, &right.expr) {
+        (operators::LOGICAL_AND, left, right) => demand(left, variable).or_else(|| demand(right, variable)),
+        (operators::EQUALS, Expr::Select(select), Expr::Literal(LiteralValue::String(text)))
+        | (operators::EQUALS | operators::IN, Expr::Literal(LiteralValue::String(text)), Expr::Select(select)) => {
+            let is_field = !select.test && matches!(&select.operand.expr, Expr::Ident(name) if name == variable);
+            is_field.then(|| (select.field.as_str(), text.inner()))
+        }
+        _ => None,
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod clusters;
 pub mod expression;
+mod index;
 pub mod names;
 mod rule;
 mod sandbox;
@@ -10,16 +11,12 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use self::expression::{Failure, Scope};
 pub use self::{
     clusters::{Cluster, Clusters},
     rule::{Fault, Identity, Rule, VARIABLES},
 };
-use crate::{
-    support::text::quoted,
-    targets::{PatternIndex, Target},
-    tokens::company::CompanyClaims,
-};
+use self::{expression::Scope, index::RuleIndex};
+use crate::{support::text::quoted, targets::Target, tokens::company::CompanyClaims};
 
 /// What to tell a caller for whom [`CompanyClaims::has_groups_overage`] holds.
 pub const GROUPS_OVERAGE: &str = "the company JWT has no groups, only Azure's pointer to them, which it sends for over 200 \
@@ -28,8 +25,8 @@ pub const GROUPS_OVERAGE: &str = "the company JWT has no groups, only Azure's po
 #[derive(Default)]
 pub struct Policy {
     rules: Vec<Rule>,
-    /// The rules of each trust, by target.
-    indexes: foldhash::HashMap<String, PatternIndex>,
+    /// The rules of each trust.
+    indexes: foldhash::HashMap<String, RuleIndex>,
     pub clusters: Clusters,
     /// The audiences of the pairs that the config spells out, which always own them.
     spelled: BTreeMap<String, Target>,
@@ -64,10 +61,14 @@ pub enum Denial {
     Spelled { audience: String, owner: Target },
 }
 
-/// A rule that covers the trust and the target, but whose `when` did not hold.
-pub struct Miss<'p> {
-    pub rule: &'p Rule,
-    pub failure: Option<Failure>,
+/// What one rule makes of a request.
+#[derive(Debug, PartialEq)]
+pub enum Outcome {
+    OtherTrust,
+    OtherTargets,
+    WhenFalse,
+    WhenFailed(expression::Failure),
+    Matches,
 }
 
 impl Policy {
@@ -86,8 +87,7 @@ impl Policy {
             }
         }
         for (position, rule) in rules.iter().enumerate() {
-            let index = policy.indexes.entry(rule.trust.clone()).or_default();
-            rule.targets.iter().for_each(|pattern| index.add(position, pattern));
+            policy.indexes.entry(rule.trust.clone()).or_default().add(position, rule);
         }
         Ok(Self { rules, ..policy })
     }
@@ -112,7 +112,7 @@ impl Policy {
         if let Some(owner) = self.spelled.get(audience).or(owner) {
             return Ok(owner.clone());
         }
-        let is_granted = |target: &Target| self.decide(caller, target, named_cluster, &mut Vec::new()).is_ok();
+        let is_granted = |target: &Target| self.decide(caller, target, named_cluster).is_ok();
         let mut granted = Target::readings(audience).filter(is_granted);
         match (granted.next(), granted.next()) {
             (Some(target), None) => Ok(target),
@@ -121,31 +121,19 @@ impl Policy {
         }
     }
 
-    /// The first rule that matches decides. The rules that came close are added to `misses`.
-    pub fn decide<'p>(
-        &'p self,
+    /// The first rule that matches decides.
+    pub fn decide(
+        &self,
         caller: Caller<'_>,
         target: &Target,
         named_cluster: Option<&str>,
-        misses: &mut Vec<Miss<'p>>,
-    ) -> Result<Permit<'p>, Denial> {
+    ) -> Result<Permit<'_>, Denial> {
         let cluster = self.clusters.choose(target, named_cluster)?;
-        let mut scope = Scope::default();
-        scope.bind("claims", caller.claims.json());
-        let fields =
-            [("namespace", target.namespace()), ("secret", target.secret()), ("cluster", cluster.unwrap_or_default())];
-        scope.bind_texts("target", &fields);
-
-        let candidates = self.indexes.get(caller.trust).into_iter().flat_map(|index| index.candidates(target, cluster));
-        let mut covering = candidates.map(|position| &self.rules[position]).filter(|rule| rule.covers(target, cluster));
-        let holds = |rule: &&'p Rule| match rule.when.boolean(&scope) {
-            Ok(true) => true,
-            outcome => {
-                misses.push(Miss { rule, failure: outcome.err() });
-                false
-            }
-        };
-        let rule = covering.find(holds).ok_or(Denial::NoRule)?;
+        let (scope, index) = (scope(caller, target, cluster), self.indexes.get(caller.trust).ok_or(Denial::NoRule)?);
+        let mut candidates =
+            index.candidates(caller.claims.json(), target, cluster).map(|position| &self.rules[position]);
+        let rule = candidates.find(|rule| rule.covers(target, cluster) && rule.when.boolean(&scope) == Ok(true));
+        let rule = rule.ok_or(Denial::NoRule)?;
 
         let refuse = |why: Fault| Denial::Rule { rule: rule.name.clone(), why };
         if rule.audience.is_some() && named_cluster.is_some() {
@@ -159,6 +147,39 @@ impl Policy {
         }
         Ok(Permit { rule, target: target.clone(), cluster: cluster.filter(|_| rule.audience.is_none()), identity })
     }
+
+    /// Each rule in turn, up to the one that decides. Slower than [`Policy::decide`], and for saying why.
+    pub fn walk<'a>(
+        &'a self,
+        caller: Caller<'a>,
+        target: &'a Target,
+        named_cluster: Option<&str>,
+    ) -> impl Iterator<Item = (&'a Rule, Outcome)> + use<'a> {
+        let chosen = self.clusters.choose(target, named_cluster);
+        let (mut is_over, cluster) = (chosen.is_err(), chosen.unwrap_or_default());
+        let scope = scope(caller, target, cluster);
+        self.rules.iter().map_while(move |rule| {
+            let outcome = match rule {
+                _ if is_over => return None,
+                _ if rule.trust != caller.trust => Outcome::OtherTrust,
+                _ if !rule.covers(target, cluster) => Outcome::OtherTargets,
+                _ => rule.when.boolean(&scope).map_or_else(Outcome::WhenFailed, |holds| {
+                    if holds { Outcome::Matches } else { Outcome::WhenFalse }
+                }),
+            };
+            is_over = outcome == Outcome::Matches;
+            Some((rule, outcome))
+        })
+    }
+}
+
+fn scope<'a>(caller: Caller<'a>, target: &'a Target, cluster: Option<&'a str>) -> Scope<'a> {
+    let mut scope = Scope::default();
+    scope.bind("claims", caller.claims.json());
+    let fields =
+        [("namespace", target.namespace()), ("secret", target.secret()), ("cluster", cluster.unwrap_or_default())];
+    scope.bind_texts("target", &fields);
+    scope
 }
 
 impl<'p> Permit<'p> {
@@ -188,8 +209,14 @@ impl<'p> Permit<'p> {
     }
 }
 
-impl Miss<'_> {
-    pub fn why(&self) -> String {
-        self.failure.as_ref().map_or("`when` is false".to_owned(), |failure| format!("`when` failed: {failure}"))
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::OtherTrust => f.write_str("it is for another trust"),
+            Self::OtherTargets => f.write_str("its targets do not cover"),
+            Self::WhenFalse => f.write_str("`when` is false"),
+            Self::WhenFailed(failure) => write!(f, "`when` failed: {failure}"),
+            Self::Matches => f.write_str("matches"),
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The user and group names that a rule may give.
 
 use crate::{
-    support::text::{is_unprintable, quoted},
+    support::text::{is_unprintable, looks_like_token, quoted},
     targets::glob::Glob,
 };
 
@@ -17,6 +17,8 @@ pub fn check(name: &str, allowed: &[Glob]) -> Result<(), String> {
     } else if name.trim() != name || name.contains(is_unprintable) {
         // An impersonation header would trim " system:admin" into a name that was never checked.
         "holds a control character, or has space around it"
+    } else if looks_like_token(name) {
+        "could not be revoked"
     } else if name.starts_with("brevet:") {
         "starts with brevet:, which only Brevet may give"
     } else if NEVER.contains(&name) {

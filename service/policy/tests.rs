@@ -1,3 +1,4 @@
+use proptest::{prelude::*, sample::select};
 use serde_json::{Value, json};
 
 use super::{expression::Expression, *};
@@ -34,8 +35,7 @@ fn policy(rules: Vec<Rule>) -> Policy {
 fn decide(policy: &Policy, mut claims: Value, target: &str, cluster: Option<&str>) -> Result<String, String> {
     claims["sub"] = "ci".into();
     let caller = Caller { trust: "corp", claims: &CompanyClaims::new(claims).unwrap() };
-    let permit =
-        policy.decide(caller, &target.parse().unwrap(), cluster, &mut vec![]).map_err(|denial| denial.to_string())?;
+    let permit = policy.decide(caller, &target.parse().unwrap(), cluster).map_err(|denial| denial.to_string())?;
     Ok(format!("{} at {}", permit.rule().name, permit.cluster().unwrap_or("none")))
 }
 
@@ -106,4 +106,35 @@ fn a_rules_own_audience_reaches_no_cluster_and_nothing_reserved_or_spelled_out()
 fn two_pairs_that_are_spelled_out_cannot_share_an_audience() {
     let rules = vec![rule("a", "team-a/db", "true"), rule("b", "team/a-db", "true")];
     assert!(Policy::new(rules, Clusters::default()).err().unwrap().contains("both spell the audience team-a-db"));
+}
+
+const WHENS: [&str; 10] = [
+    "claims.x == 'a'",
+    "'b' == claims.x",
+    "'a' in claims.x",
+    "claims.x != 'a'",
+    "!('a' in claims.x)",
+    "claims.x == 'a' || claims.y == 'b'",
+    "has(claims.x) && claims.y == 'b'",
+    "(claims.x == 'a') == false",
+    "target.namespace == 'a' && 'b' in claims.y",
+    "[claims].exists(claims, claims.x == 'b')",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, ..crate::support::seeded() })]
+
+    #[test]
+    fn the_index_picks_the_rule_that_a_walk_through_all_of_them_does(
+        rules in proptest::collection::vec((select(&["*/app", "a/*", "b/app"][..]), select(&WHENS[..])), 0..4),
+    ) {
+        let policy = policy(rules.iter().enumerate().map(|(at, (pattern, when))| rule(&at.to_string(), pattern, when)).collect());
+        let values = [json!("a"), json!("b"), json!("ab"), json!(["b", "a"]), json!({"a": 1, "b": 2}), json!(null)];
+        for (x, y) in values.iter().flat_map(|x| values.iter().map(move |y| (x, y))) {
+            let (claims, target) = (CompanyClaims::new(json!({"sub": "ci", "x": x, "y": y})).unwrap(), "a/app".parse().unwrap());
+            let caller = Caller { trust: "corp", claims: &claims };
+            let walked = policy.walk(caller, &target, None).find(|(_, outcome)| *outcome == Outcome::Matches);
+            prop_assert_eq!(policy.decide(caller, &target, None).ok().map(|permit| &permit.rule().name), walked.map(|(rule, _)| &rule.name));
+        }
+    }
 }

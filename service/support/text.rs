@@ -46,9 +46,10 @@ pub fn quoted(text: &str) -> String {
     format!("'{}{}'", printable(kept), if kept.len() < text.len() { "..." } else { "" })
 }
 
-/// Whether the text holds what may be a JWT.
+/// Whether the text holds what may be a JWT, whose header and payload both start with `{"` in base64.
 pub fn looks_like_token(text: &str) -> bool {
-    text.split_once("eyJ").is_some_and(|(_, rest)| rest.matches('.').count() >= 2)
+    let payload = text.split_once("eyJ").and_then(|(_, rest)| rest.split_once(".eyJ"));
+    payload.is_some_and(|(_, rest)| rest.contains('.'))
 }
 
 /// The known word that is closest to a mistyped one.

@@ -33,22 +33,26 @@ impl PatternIndex {
         self.buckets.entry(key).or_default().push(position);
     }
 
-    /// Rising positions, among them every one that has a pattern which matches.
-    pub fn candidates(&self, target: &Target, cluster: Option<&str>) -> impl Iterator<Item = usize> + use<'_> {
+    /// Lists of rising positions, among them every one that has a pattern which matches.
+    pub fn lists<'a>(&'a self, target: &'a Target, cluster: Option<&'a str>) -> impl Iterator<Item = &'a [usize]> {
         let parts = [target.namespace(), target.secret(), cluster.unwrap_or_default()];
-        let found = self.shapes.iter().filter_map(|shape| self.buckets.get(&self.key(*shape, parts)));
-        let mut lists: Vec<&[usize]> = found.map(Vec::as_slice).collect();
-        std::iter::from_fn(move || {
-            let next = *lists.iter().filter_map(|list| list.first()).min()?;
-            for list in &mut lists {
-                *list = &list[list.iter().take_while(|position| **position == next).count()..];
-            }
-            Some(next)
-        })
+        self.shapes.iter().filter_map(move |shape| self.buckets.get(&self.key(*shape, parts))).map(Vec::as_slice)
     }
 
     fn key(&self, shape: Shape, parts: [&str; 3]) -> u64 {
         let fixed = |part: usize| shape[part].and_then(|length| parts[part].get(..length)).unwrap_or(parts[part]);
         self.hasher.hash_one((shape, fixed(0), fixed(1), fixed(2)))
     }
+}
+
+/// The positions in all these lists, rising, each once. It reads no further than its caller does.
+pub fn merge<'a>(lists: impl Iterator<Item = &'a [usize]>) -> impl Iterator<Item = usize> {
+    let mut lists: Vec<&[usize]> = lists.collect();
+    std::iter::from_fn(move || {
+        let next = *lists.iter().filter_map(|list| list.first()).min()?;
+        for list in &mut lists {
+            *list = &list[list.iter().take_while(|position| **position == next).count()..];
+        }
+        Some(next)
+    })
 }

@@ -8,7 +8,10 @@ mod tests;
 
 use std::{fmt, str::FromStr};
 
-pub use self::{index::PatternIndex, pattern::Pattern};
+pub use self::{
+    index::{PatternIndex, merge},
+    pattern::Pattern,
+};
 use crate::support::text::quoted;
 
 /// The namespace of the targets that open Brevet's own API.

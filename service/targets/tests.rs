@@ -57,7 +57,7 @@ proptest! {
         let mut index = PatternIndex::default();
         patterns.iter().enumerate().for_each(|(at, pattern)| index.add(at, pattern));
         let matches = |at: &usize| patterns[*at].matches(&target, cluster.as_deref());
-        let found: Vec<usize> = index.candidates(&target, cluster.as_deref()).filter(matches).collect();
+        let found: Vec<usize> = merge(index.lists(&target, cluster.as_deref())).filter(matches).collect();
         prop_assert_eq!(found, (0..patterns.len()).filter(matches).collect::<Vec<_>>());
     }
 

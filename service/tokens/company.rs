@@ -4,7 +4,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::jws::{Parts, decode_json};
-use crate::support::{clock::rfc3339, text::quoted};
+use crate::support::{
+    clock::rfc3339,
+    text::{looks_like_token, quoted},
+};
 
 pub const LARGEST: usize = 32 << 10;
 const LONGEST_SUBJECT: usize = 1024;
@@ -137,6 +140,10 @@ impl CompanyClaims {
         // The subject travels in HTTP headers, which trim it, and must be typed exactly to revoke it.
         if subject.len() > LONGEST_SUBJECT || subject.contains(char::is_control) || subject.trim() != subject {
             return Err(Flaw::Shape("sub", "at most 1024 bytes, with no control character and no space around it"));
+        }
+        // The admin API refuses to store a token, so such a subject could never be revoked.
+        if looks_like_token(subject) {
+            return Err(Flaw::Shape("sub", "a name, not something that looks like a token"));
         }
         // Some IdPs write a list of one as a string. It must never turn membership into a substring test.
         for name in ["groups", "aud"] {

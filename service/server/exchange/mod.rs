@@ -1,20 +1,20 @@
 //! Trading a company JWT for a token.
 
-use std::{net::IpAddr, time::Duration};
+mod error;
+mod trail;
 
 use aws_lc_rs::digest;
-use serde::Serialize;
 
-use super::{Live, Server, mirror::Stale};
+pub use self::{error::ExchangeError, trail::Trail};
+use self::{error::taken, trail::Granted};
+use super::{Live, Server};
 use crate::{
-    config::values::Rate,
     issuers::{IssuerError, Signed},
     observe::audit::{self, Stalled},
-    policy::{Caller, Denial, Fault, GROUPS_OVERAGE, Permit},
-    revocation::{HORIZON, Refusal},
-    store::StoreError,
+    policy::{Caller, Denial, Fault, GROUPS_OVERAGE, Outcome, Permit},
+    revocation::HORIZON,
     support::{clock, text::quoted},
-    targets::{Name, Target, TargetError, Wanted},
+    targets::{Name, Wanted},
     tokens::{
         self, Claims, Provenance,
         company::{Flaw, Unverified},
@@ -31,68 +31,6 @@ pub struct Request<'a> {
 pub struct Issued {
     pub token: String,
     pub expires_in: i64,
-}
-
-/// What the caller is told. The audit log may be told more.
-#[derive(Debug, thiserror::Error)]
-pub enum ExchangeError {
-    #[error(transparent)]
-    Jwt(#[from] Flaw),
-    #[error("the company JWT has bought a token already, and its issuer is singleUse: get a fresh one")]
-    Spent,
-    #[error("the company JWT is refused: {0}")]
-    Cutoff(Refusal),
-    #[error(transparent)]
-    Target(#[from] TargetError),
-    #[error("{0}")]
-    Denied(String),
-    #[error("no token is issued: {0}")]
-    Blocked(Refusal),
-    #[error("over the limit of {rate} for this subject and namespace: reuse a token until it nears its end")]
-    RateLimited { rate: Rate, wait: Duration },
-    #[error("{0}")]
-    Unavailable(String),
-}
-
-/// The fields of an exchange's audit line, filled in as far as the exchange gets.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Trail<'a> {
-    request_id: &'a str,
-    address: Option<IpAddr>,
-    config: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    trust: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    subject: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    subject_jti: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    target: Option<Target>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rule: Option<&'a str>,
-    /// Why rules did not match, which the caller is never told.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    detail: Option<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Granted<'a> {
-    #[serde(flatten)]
-    trail: &'a Trail<'a>,
-    cluster: Option<&'a str>,
-    username: &'a str,
-    audience: &'a str,
-    jti: &'a str,
-    kid: &'a str,
-    exp: i64,
-}
-
-impl<'a> Trail<'a> {
-    pub fn new(request_id: &'a str, address: Option<IpAddr>, config: &'a str) -> Self {
-        Self { request_id, address, config, ..Self::default() }
-    }
 }
 
 impl Server {
@@ -130,7 +68,7 @@ impl Server {
             let key = ring.signer(rule.algorithm, |id| snapshot.is_key_revoked(id));
             let key = key.ok_or_else(|| ExchangeError::Unavailable("no signing key is ready".to_owned()))?;
             claims.brevet.position = snapshot.position();
-            claims.exp = claims.exp.min(now + key.stored.longest_ttl).min(snapshot.store_time + HORIZON);
+            claims.exp = claims.exp.min(now + key.stored.longest_ttl).min(snapshot.confirmed_at + HORIZON);
             snapshot.check(&claims.facts(key.id())).map_err(ExchangeError::Blocked)?;
             snapshot
                 .check_cutoff(&trust.name, company.subject(), company.issued_at())
@@ -139,7 +77,7 @@ impl Server {
         };
         if claims.exp <= now {
             return Err(ExchangeError::Unavailable(
-                "this replica's clock is over a day ahead of the database's".to_owned(),
+                "this replica's clock is over a day past the database's last word".to_owned(),
             ));
         }
 
@@ -175,17 +113,23 @@ impl Server {
     ) -> Result<Permit<'a>, ExchangeError> {
         let (policy, named) = (&live.config.policy, wanted.cluster.as_deref());
         let caller = Caller { trust: &signed.trust().name, claims: signed.claims() };
-        let mut misses = Vec::new();
         let decision = match &wanted.name {
-            Name::Pair(target) => policy.decide(caller, target, named, &mut misses),
+            Name::Pair(target) => policy.decide(caller, target, named),
             Name::Flat(audience) => {
-                let epoch = self.snapshot(&live.config)?.epoch();
+                // This may ask the store, which a revoked JWT must not be able to make it do.
+                let epoch = {
+                    let snapshot = self.snapshot(&live.config)?;
+                    snapshot
+                        .check_cutoff(caller.trust, caller.claims.subject(), caller.claims.issued_at())
+                        .map_err(ExchangeError::Cutoff)?;
+                    snapshot.epoch()
+                };
                 let owner = match policy.spelled().get(audience) {
                     Some(owner) => Some(owner.clone()),
                     None => self.audiences.owner(&self.store, audience, epoch).await?,
                 };
                 let target = policy.read_flat(caller, audience, named, owner.as_ref());
-                target.and_then(|target| policy.decide(caller, trail.target.insert(target), named, &mut misses))
+                target.and_then(|target| policy.decide(caller, trail.target.insert(target), named))
             }
         };
         let denial = match decision {
@@ -195,8 +139,11 @@ impl Server {
             }
             Err(denial) => denial,
         };
-        let misses = misses.iter().take(10).map(|miss| format!("; rule {}: {}", miss.rule.name, miss.why()));
-        trail.detail = Some(std::iter::once(denial.to_string()).chain(misses).collect());
+        let walk = trail.target.iter().flat_map(|target| policy.walk(caller, target, named));
+        let misses =
+            walk.filter(|(_, outcome)| matches!(outcome, Outcome::WhenFalse | Outcome::WhenFailed(_))).take(10);
+        let misses: String = misses.map(|(rule, outcome)| format!("; rule {}: {outcome}", rule.name)).collect();
+        trail.detail = Some(format!("{denial}{misses}"));
         let refused = format!("policy gives {} no token for {wanted}", quoted(caller.claims.subject()));
         Err(ExchangeError::Denied(match denial {
             Denial::Spelled { audience, .. } => return Err(taken(&audience)),
@@ -264,28 +211,4 @@ pub fn new_token_id() -> Option<String> {
     let mut random = [0; 16];
     aws_lc_rs::rand::fill(&mut random).ok()?;
     Some(format!("{:032x}", u128::from_le_bytes(random)))
-}
-
-fn taken(audience: &str) -> ExchangeError {
-    ExchangeError::Denied(format!("the audience {} belongs to another target: rename the Secret", quoted(audience)))
-}
-
-impl From<Stale> for ExchangeError {
-    fn from(stale: Stale) -> Self {
-        Self::Unavailable(stale.to_string())
-    }
-}
-
-impl From<Stalled> for ExchangeError {
-    fn from(stalled: Stalled) -> Self {
-        Self::Unavailable(stalled.to_string())
-    }
-}
-
-impl From<StoreError> for ExchangeError {
-    /// The cause may name hosts and roles, so it goes to the log and not to the caller.
-    fn from(error: StoreError) -> Self {
-        tracing::warn!("an exchange needed the database: {error}");
-        Self::Unavailable("this exchange needs the database, which is not answering".to_owned())
-    }
 }
