@@ -37,10 +37,13 @@ pub async fn authorize(
     let mut line = json!({
         "username": real.username, "credentialId": real.credential_id(), "address": address, "as": wanted,
     });
+    let name = wanted.username.clone();
     let outcome = check(apiserver, caller, wanted).await;
     match &outcome {
         Ok(_) => audit::require("gate.impersonated", &line).map_err(|_| Refusal::Unaudited)?,
         Err(refusal) => {
+            // The caller chose all of it, and must not be able to fill the log.
+            line["as"] = json!({"username": name[..name.floor_char_boundary(256)]});
             line["reason"] = refusal.to_string().into();
             audit::note("gate.refused", &line);
         }

@@ -73,7 +73,11 @@ impl Token {
             #[serde(rename = "brevet")]
             _brevet: IgnoredAny,
         }
-        let json = text.split('.').nth(1).and_then(|payload| BASE64_URL_SAFE_NO_PAD.decode(payload).ok());
+        let json = text
+            .split('.')
+            .nth(1)
+            .filter(|_| text.len() <= crate::tokens::LARGEST)
+            .and_then(|payload| BASE64_URL_SAFE_NO_PAD.decode(payload).ok());
         let payload = json.and_then(|json| serde_json::from_slice::<Payload>(&json).ok());
         match payload.and_then(|payload| Timestamp::from_second(payload.exp).ok()) {
             Some(expires) if expires > Timestamp::now() => Ok(Self { expires, ..Self::default() }),

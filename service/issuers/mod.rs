@@ -16,6 +16,9 @@ use crate::{
     },
 };
 
+/// A JWT with no `kid` fits every key of every trust of its issuer, and each try costs a verification.
+const MOST_KEYS_TRIED: usize = 32;
+
 pub struct Issuers {
     /// For each `iss`, its trusts: their positions in the config, and their keys.
     by_issuer: foldhash::HashMap<String, Vec<(usize, Keys)>>,
@@ -125,17 +128,19 @@ impl Keys {
 
 /// The position of the one trust that holds the key which signed the JWT.
 fn signer(candidates: &[(usize, Keys)], jwt: &Unverified<'_>) -> Result<usize, Flaw> {
-    let mut knows_id = false;
+    let mut tried = 0;
     for (position, keys) in candidates {
         let keys = keys.current();
-        if let Some(key) = keys.candidates(jwt).inspect(|_| knows_id = true).find(|key| key.verifies(jwt)) {
+        if let Some(key) =
+            keys.candidates(jwt).take(MOST_KEYS_TRIED - tried).inspect(|_| tried += 1).find(|key| key.verifies(jwt))
+        {
             let mut others = candidates.iter().filter(|(other, _)| other != position);
             let is_shared =
                 others.any(|(_, keys)| keys.current().all().iter().any(|other| other.material() == key.material()));
             return if is_shared { Err(Flaw::SharedKey) } else { Ok(*position) };
         }
     }
-    Err(if knows_id {
+    Err(if tried > 0 {
         Flaw::Signature
     } else {
         Flaw::UnknownKey(jwt.key_id.clone().unwrap_or_default(), jwt.algorithm)

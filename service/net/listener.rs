@@ -183,7 +183,10 @@ async fn converse(
     });
     if is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30)).max_header_list_size(128 << 10);
+        builder.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30)).max_header_list_size(64 << 10);
+        // An apiserver cancels a review whenever its own client hangs up. By default twenty of those at once would end
+        // the connection, and with it other reviews, which RBAC would then decide.
+        builder.max_pending_accept_reset_streams(100_000);
         let mut connection =
             Box::pin(builder.max_concurrent_streams(1000).serve_connection(TokioIo::new(stream), service));
         // hyper has no header timeout for HTTP/2, so silence is measured here.

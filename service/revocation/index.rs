@@ -66,24 +66,22 @@ impl Index {
     /// Takes in the next entry of the log.
     pub fn apply(&mut self, entry: &Entry) {
         let digest = self.digest(entry.selector.as_deref());
-        let mut kill = Kill { position: entry.position, expires: entry.expires.unwrap_or(i64::MAX) };
+        self.position = entry.position;
         match entry.effect {
-            Effect::Kill => {}
+            Effect::Kill | Effect::Block { lifted_by: Some(_) } => {}
             Effect::Takeover => self.last_takeover = entry.position,
-            // The lift itself may have been swept, or may be on a page that is not read yet.
-            Effect::Block { lifted_by: Some(lift) } => kill.position = lift,
             Effect::Block { lifted_by: None } => {
                 self.change_blocks(entry, digest, |blocks| blocks.push(entry.position))
             }
-            Effect::Lift(block) => self.change_blocks(entry, digest, |blocks| blocks.retain(|id| *id != block)),
+            Effect::Lift(block) => return self.change_blocks(entry, digest, |blocks| blocks.retain(|id| *id != block)),
         }
+        let kill = Kill { position: entry.position, expires: entry.expires.unwrap_or(i64::MAX) };
         let known = self.kills.entry(digest).or_insert(kill);
         *known = Kill { position: known.position.max(kill.position), expires: known.expires.max(kill.expires) };
         if let Some(cutoff) = entry.cutoff {
             let known = self.cutoffs.entry(digest).or_insert(cutoff);
             *known = cutoff.max(*known);
         }
-        self.position = entry.position;
     }
 
     /// Why a token does not work, if it does not. A token about to be issued is checked the same way.
@@ -113,8 +111,14 @@ impl Index {
         }
     }
 
+    pub fn check_key(&self, key: &str) -> Result<(), Refusal> {
+        self.kills
+            .get(&self.digest(Selector::Key(key)))
+            .map_or(Ok(()), |kill| Err(Refusal::Revoked { kind: "key", id: kill.position }))
+    }
+
     pub fn is_key_revoked(&self, key: &str) -> bool {
-        self.kills.contains_key(&self.digest(Selector::Key(key)))
+        self.check_key(key).is_err()
     }
 
     /// Forgets what can match no token any more.

@@ -48,7 +48,7 @@ pub enum Effect {
     Kill,
     /// Kills, and until the entry at `lifted_by`, lets nothing that matches work or be issued.
     Block { lifted_by: Option<i64> },
-    /// Ends the block at this position. It kills too, so that nothing from the time of the block comes to life.
+    /// Ends the block at this position. Whatever the block killed was stamped before it, and stays dead.
     Lift(i64),
     /// Kills a target's tokens because its audience has gone to another pair.
     Takeover,

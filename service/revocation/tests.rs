@@ -94,7 +94,8 @@ fn is_dead(log: &[Entry], token: &Facts<'_>) -> bool {
             Selector::Namespace { namespace, cluster } => namespace == token.namespace && at(cluster),
         };
         let blocks = matches!(entry.effect, Effect::Block { .. }) && lift_of(log, entry).is_none();
-        matches && (token.position < entry.position || (blocks && token.trust != OWN_TRUST))
+        let kills = !matches!(entry.effect, Effect::Lift(_)) && token.position < entry.position;
+        matches && (kills || (blocks && token.trust != OWN_TRUST))
     })
 }
 

@@ -32,7 +32,9 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 pub const SMALL_BODY: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// What all bodies that arrive in pieces may hold together, so that slow senders cannot fill the memory.
-const UNFINISHED_BYTES: usize = 128 << 20;
+const UNFINISHED_BYTES: usize = 64 << 20;
+/// Bodies up to this size are not counted, so that a usual request gets through whatever others send.
+const USUAL_BODY: usize = 4 << 10;
 
 /// A request without its body.
 pub struct Call {
@@ -129,6 +131,12 @@ impl Slots {
     }
 }
 
+impl Slot<'_> {
+    fn absorb(&mut self, mut other: Self) {
+        self.1 += std::mem::take(&mut other.1);
+    }
+}
+
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
         self.0.0.fetch_sub(self.1, Relaxed);
@@ -138,7 +146,7 @@ impl Drop for Slot<'_> {
 pub async fn read_body(mut body: Body, limit: usize) -> Result<Bytes, BodyError> {
     static UNFINISHED: Slots = Slots(AtomicUsize::new(0));
     let read = async {
-        let (mut whole, mut held, mut size) = (Vec::new(), Vec::new(), 0);
+        let (mut whole, mut held, mut size) = (Vec::new(), Slot(&UNFINISHED, 0), 0);
         while let Some(frame) = body.frame().await {
             let Ok(piece) = frame.map_err(|_| BodyError::Unfinished)?.into_data() else { continue };
             size += piece.len();
@@ -149,8 +157,9 @@ pub async fn read_body(mut body: Body, limit: usize) -> Result<Bytes, BodyError>
             if whole.is_empty() && body.is_end_stream() {
                 return Ok(piece);
             }
-            if size > SMALL_BODY * (held.len() + 1) {
-                held.push(UNFINISHED.take(SMALL_BODY.max(piece.len()), UNFINISHED_BYTES).ok_or(BodyError::Crowded)?);
+            if size > USUAL_BODY {
+                let more = UNFINISHED.take(size - held.1, UNFINISHED_BYTES).ok_or(BodyError::Crowded)?;
+                held.absorb(more);
             }
             whole.extend_from_slice(&piece);
         }

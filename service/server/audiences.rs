@@ -3,7 +3,7 @@
 use quick_cache::sync::Cache;
 use serde_json::json;
 
-use super::mirror::{Epoch, Mirror};
+use super::mirror::Epoch;
 use crate::{
     config::Config,
     observe::audit,
@@ -55,15 +55,19 @@ impl Audiences {
         Ok(owner == *pair)
     }
 
-    /// Gives each pair that the config spells out its audience, and remembers the other owners on the way.
-    pub async fn enforce(&self, store: &Store, config: &Config, mirror: &Mirror) -> Result<()> {
-        let (epoch, mut after) = (mirror.epoch(), String::new());
+    /// Reads every owner into memory, so that known audiences outlast an outage of the store. With a config, it also
+    /// gives each pair that the config spells out its audience.
+    pub async fn survey(&self, store: &Store, config: Option<&Config>, epoch: Epoch) -> Result<()> {
+        let mut after = String::new();
         loop {
             let page = store.audiences_after(&after, PAGE).await?;
             let Some(last) = page.last() else { return Ok(()) };
             after = last.audience.clone();
             for owned in page {
-                match config.policy.spelled().get(&owned.audience).filter(|pair| **pair != owned.owner) {
+                match config
+                    .and_then(|config| config.policy.spelled().get(&owned.audience))
+                    .filter(|pair| **pair != owned.owner)
+                {
                     Some(pair) => take(store, &owned.audience, pair).await?,
                     None => self.0.insert(owned.audience, (owned.owner, epoch)),
                 }

@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use tokio::time::{sleep, sleep_until};
 
 use super::Server;
 use crate::{observe::audit, revocation::Index, support::clock};
 
 /// Bounds the lag where notifications do not arrive, as behind PgBouncer.
 const POLL_EVERY: Duration = Duration::from_millis(200);
+const SHORTEST_TURN: Duration = Duration::from_millis(4);
 
 impl Server {
     pub(super) async fn follow(&self) {
@@ -27,8 +29,13 @@ impl Server {
             }
             let has_failed = problem.is_some();
             self.mirror.end_turn(started, problem);
-            // Requests can wake this loop, and must not make it hammer a database that is failing.
-            if has_failed { tokio::time::sleep(POLL_EVERY).await } else { self.mirror.rest(POLL_EVERY).await }
+            // Strangers' requests can wake this loop, and must not make it hammer the database.
+            if has_failed {
+                sleep(POLL_EVERY).await;
+            } else {
+                self.mirror.rest(POLL_EVERY).await;
+                sleep_until((started + SHORTEST_TURN).into()).await;
+            }
         }
     }
 

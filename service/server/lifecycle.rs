@@ -30,7 +30,7 @@ impl Server {
         if self.role == Role::Full {
             self.patiently(async || self.open_keys().await).await?;
             self.patiently(async || {
-                Ok(self.audiences.enforce(&self.store, &self.live_owned().config, &self.mirror).await?)
+                Ok(self.audiences.survey(&self.store, Some(&self.live_owned().config), self.mirror.epoch()).await?)
             })
             .await?;
         }

@@ -41,6 +41,8 @@ pub struct Snapshot<'a> {
     state: RwLockReadGuard<'a, State>,
     /// The store's time now, in seconds, reckoned without this machine's wall clock.
     pub store_time: i64,
+    /// The store's time when it last confirmed the log. Every entry that is missing here is later.
+    pub confirmed_at: i64,
 }
 
 /// Differs between two snapshots if an audience may have changed hands between them.
@@ -62,7 +64,7 @@ impl Mirror {
         if age > max_staleness {
             return Err(Stale::CutOff);
         }
-        Ok(Snapshot { state, store_time: store_time + age.as_secs() as i64 })
+        Ok(Snapshot { state, store_time: store_time + age.as_secs() as i64, confirmed_at: store_time })
     }
 
     /// Reads the index however old it is: for what can only refuse, and for reports.

@@ -25,6 +25,7 @@ use self::{
     metrics::Metrics,
     mirror::{Mirror, Snapshot, Stale},
     rate::Limiter,
+    revoke::Holders,
     verify::Verifier,
 };
 use crate::{
@@ -48,6 +49,7 @@ pub struct Server {
     audiences: Audiences,
     verifier: Verifier,
     limiter: Limiter,
+    holders: Holders,
     /// Wakes the task that looks after the keys.
     keys_due: Notify,
     draining: AtomicBool,
@@ -82,6 +84,7 @@ impl Server {
             audiences: Audiences::default(),
             verifier: Verifier::default(),
             limiter: Limiter::new(config.settings.redis.as_ref().filter(|_| role == Role::Full))?,
+            holders: Holders::default(),
             keys_due: Notify::new(),
             draining: AtomicBool::new(false),
             live: ArcSwap::from_pointee(Live { config, issuers }),

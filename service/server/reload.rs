@@ -18,6 +18,7 @@ impl Server {
     pub(super) async fn reload_on_change(&self, source: ConfigSource) {
         let ConfigSource { path, watch, mut hangup } = source;
         let (mut watch, mut pause, mut owes_takeovers) = (Arc::new(watch), POLL_EVERY, false);
+        let mut surveyed = self.mirror.epoch();
         loop {
             let was_asked = timeout(pause, hangup.recv()).await.is_ok();
             let (started, watched) = (Instant::now(), Arc::clone(&watch));
@@ -30,11 +31,16 @@ impl Server {
                     continue;
                 };
                 watch = Arc::new(next);
-                owes_takeovers |= self.try_config(config).await && self.role == Role::Full;
+                owes_takeovers |= self.try_config(config).await;
             }
-            if owes_takeovers {
-                owes_takeovers =
-                    self.audiences.enforce(&self.store, &self.live_owned().config, &self.mirror).await.is_err();
+            // A takeover empties the memory of owners. It is no cause to take any back: during a roll-out, two
+            // configs that disagree would do so for ever.
+            let (live, epoch) = (self.live_owned(), self.mirror.epoch());
+            if self.role == Role::Full
+                && (owes_takeovers || epoch != surveyed)
+                && self.audiences.survey(&self.store, owes_takeovers.then_some(&live.config), epoch).await.is_ok()
+            {
+                (owes_takeovers, surveyed) = (false, epoch);
             }
         }
     }

@@ -2,11 +2,17 @@
 
 use std::time::Duration;
 
-use super::Server;
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::timeout,
+};
+
+use super::{Server, verify::Authentic};
 use crate::{
     keys::KeyError,
-    revocation::Selector,
+    revocation::{Effect, SWEEP_MARGIN, Selector},
     store::{Lifting, NewEntry, Record, StoreError},
+    support::clock,
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
@@ -27,6 +33,18 @@ pub enum RevokeError {
     NotInForce(i64),
 }
 
+/// The callers of `/revoke`.
+pub(super) struct Holders {
+    places: Semaphore,
+    turn: Mutex<()>,
+}
+
+impl Default for Holders {
+    fn default() -> Self {
+        Self { places: Semaphore::new(1024), turn: Mutex::default() }
+    }
+}
+
 impl Server {
     /// `stored` is called once the entry is durable, even if it is then not acknowledged.
     pub async fn revoke(&self, entry: NewEntry, stored: impl FnOnce(&Record)) -> Result<Record, RevokeError> {
@@ -37,6 +55,31 @@ impl Server {
         self.metrics.revocations.count(record.entry.selector.kind());
         stored(&record);
         self.acknowledge(record).await
+    }
+
+    /// Whoever holds a token may revoke it, so this is open to thieves. They take turns, which leaves the store to the
+    /// administrators, and lets each see what the one before wrote: a token makes one entry however often it is sent.
+    pub async fn revoke_held(&self, token: &Authentic, stored: impl FnOnce(&Record)) -> Result<(), RevokeError> {
+        let claims = &token.claims;
+        // Expired by this replica's clock is not enough: another's may be behind.
+        let is_dead = || {
+            clock::now() >= claims.exp + SWEEP_MARGIN || self.mirror.peek(|index| index.check(&token.facts())).is_err()
+        };
+        if is_dead() {
+            return Ok(());
+        }
+        let _place = self.holders.places.try_acquire().map_err(|_| StoreError::Busy)?;
+        let _turn = timeout(LONGEST_WAIT, self.holders.turn.lock()).await.map_err(|_| StoreError::Busy)?;
+        if is_dead() {
+            return Ok(());
+        }
+        let entry = NewEntry::new(
+            Selector::Token(claims.jti.clone()),
+            Effect::Kill,
+            &claims.sub,
+            Some("revoked by its holder".to_owned()),
+        );
+        self.revoke(NewEntry { expires: Some(claims.exp), ..entry }, stored).await.map(drop)
     }
 
     pub async fn lift(

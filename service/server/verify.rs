@@ -127,11 +127,12 @@ impl Server {
         let is_ours = |claims: &Claims| claims.iss == config.settings.issuer;
         let claims: Claims = decode_json(parts.payload).filter(is_ours).ok_or(Rejection::Foreign)?;
         let Header { kid } = decode_json(parts.header).ok_or(Dead::Forged)?;
-        // Nothing is verified yet, so these claims can refuse the token but never pass it.
-        match self.check(config, &claims.facts(&kid)) {
-            Err(Rejection::Dead(Dead::UnknownKey)) => {}
-            Err(Rejection::Dead(Dead::TrustGone(_))) | Ok(()) => return Err(Dead::Forged.into()),
-            Err(other) => return Err(other),
+        // Nothing is verified yet, so the answer must tell nothing of whoever these claims name.
+        if let Err(refusal) = self.snapshot(config)?.check_key(&kid) {
+            return Err(Dead::Revoked(refusal).into());
+        }
+        if clock::now() >= claims.exp {
+            return Err(Dead::Expired(claims.exp).into());
         }
         let _place = self.verifier.waiting.try_acquire().map_err(|_| Rejection::Unsure)?;
         if self.mirror.refresh(LONGEST_WAIT).await { Ok(()) } else { Err(Rejection::Unsure) }

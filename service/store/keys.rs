@@ -1,7 +1,7 @@
 //! The sealed keys. They are few, so they are read and written as one value.
 
 use super::{
-    NewEntry, PATIENCE, Record, Result, Store, revocations,
+    NewEntry, Record, Result, Store,
     sql::{Arg, Row, Session},
 };
 use crate::seal::Sealed;
@@ -38,7 +38,7 @@ pub struct StoredKey {
 
 impl Store {
     pub async fn load_keys(&self) -> Result<StoredKeys> {
-        self.run_first(PATIENCE, async |session| {
+        self.mirror.run(async |session| {
             session.begin_reading().await?;
             let (version, micros) = version_and_time(session).await?;
             let copies = session
@@ -61,7 +61,7 @@ impl Store {
 
     /// Replaces the keys, and appends the entry if there is one. `None` if they have changed since they were read.
     pub async fn replace_keys(&self, keys: &StoredKeys, entry: Option<NewEntry>) -> Result<Option<Option<Record>>> {
-        self.run(async |session| {
+        self.admin.run(async |session| {
             session.begin_locked().await?;
             let (version, micros) = version_and_time(session).await?;
             if version != keys.version {
@@ -78,7 +78,7 @@ impl Store {
                 insert_key(session, key).await?;
             }
             Ok(Some(match entry {
-                Some(entry) => Some(revocations::append(session, entry).await?),
+                Some(entry) => Some(self.append_in(session, entry).await?),
                 None => None,
             }))
         })

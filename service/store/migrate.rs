@@ -34,27 +34,28 @@ impl Store {
     /// Runs the migrations that are due. With read-only access it only checks that none is.
     pub async fn migrate(&self) -> Result<()> {
         if self.access == Access::ReadOnly {
-            return match self.run(async |session| applied(session).await).await? {
+            return match self.admin.run(async |session| applied(session).await).await? {
                 done if done < MIGRATIONS.len() => Err(StoreError::Sql(
                     "its schema is older than this Brevet; upgrade the full servers first".to_owned(),
                 )),
                 _ => Ok(()),
             };
         }
-        self.run_first(Duration::from_secs(60), async |session| {
-            session.begin_locked().await?;
-            session.script(LEDGER).await?;
-            let done = applied(session).await?;
-            for (version, migration) in (1..).zip(&MIGRATIONS).skip(done) {
-                let sql = migration.sql(session);
-                session.script(sql).await?;
-                let digest = digest_of(sql);
-                let args = [Arg::Int(Some(version)), digest.as_str().into(), migration.oldest_reader.into()];
-                session.run("INSERT INTO migrations VALUES ($1, $2, $3)", &args).await?;
-            }
-            Ok(())
-        })
-        .await
+        self.admin
+            .run_within(Duration::from_secs(60), async |session| {
+                session.begin_locked().await?;
+                session.script(LEDGER).await?;
+                let done = applied(session).await?;
+                for (version, migration) in (1..).zip(&MIGRATIONS).skip(done) {
+                    let sql = migration.sql(session);
+                    session.script(sql).await?;
+                    let digest = digest_of(sql);
+                    let args = [Arg::Int(Some(version)), digest.as_str().into(), migration.oldest_reader.into()];
+                    session.run("INSERT INTO migrations VALUES ($1, $2, $3)", &args).await?;
+                }
+                Ok(())
+            })
+            .await
     }
 }
 

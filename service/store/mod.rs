@@ -2,18 +2,16 @@
 
 mod audiences;
 mod keys;
+mod lane;
 mod listen;
 mod migrate;
 mod revocations;
 mod sql;
 mod sweep;
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::atomic::AtomicI64, time::Duration};
 
-use arc_swap::ArcSwap;
-use tokio::{sync::Semaphore, time::timeout};
-
-use self::sql::{Pool, Session};
+use self::lane::Lane;
 pub use self::{
     audiences::Ownership,
     keys::{DataKeyCopy, StoredKey, StoredKeys},
@@ -23,16 +21,16 @@ use crate::config::Database;
 
 /// No statement takes this long unless the connection has gone silent.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// Connections that requests may hold. The pool has more, so that the mirror never waits behind them.
-const SHARED_CONNECTIONS: usize = 8;
-const MOST_WAITING: usize = 2048;
 
 pub struct Store {
     database: Database,
     access: Access,
-    pool: ArcSwap<Pool>,
-    connections: Semaphore,
-    places: Semaphore,
+    /// Each kind of work has connections of its own, so that no flood or stall of one holds up another.
+    mirror: Lane,
+    admin: Lane,
+    exchanges: Lane,
+    /// The highest position that this process has seen, even if a restore has taken it away since.
+    high_water: AtomicI64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,6 +43,8 @@ pub enum Access {
 pub enum StoreError {
     #[error("the database did not answer in time")]
     Timeout,
+    #[error("no connection to the database could be made: is it running, and reachable?")]
+    Unreachable,
     #[error("too many requests are waiting for the database")]
     Busy,
     #[error("the database failed: {0}")]
@@ -60,49 +60,24 @@ impl Store {
     /// Connects to nothing yet.
     pub fn new(database: &Database, access: Access) -> Result<Self> {
         Ok(Self {
-            pool: ArcSwap::from_pointee(Pool::new(database, access)?),
             database: database.clone(),
             access,
-            connections: Semaphore::new(SHARED_CONNECTIONS),
-            places: Semaphore::new(MOST_WAITING),
+            mirror: Lane::new(database, access, 2)?,
+            admin: Lane::new(database, access, 3)?,
+            exchanges: Lane::new(database, access, 6)?,
+            high_water: AtomicI64::new(0),
         })
     }
 
     pub fn is_read_only(&self) -> bool {
         self.access == Access::ReadOnly
     }
-
-    /// Runs work for a request, behind a bounded queue.
-    async fn run<T>(&self, work: impl AsyncFnOnce(&mut Session) -> Result<T>) -> Result<T> {
-        let _place = self.places.try_acquire().map_err(|_| StoreError::Busy)?;
-        let _connection = timeout(PATIENCE, self.connections.acquire()).await.map_err(|_| StoreError::Busy)?;
-        self.run_first(PATIENCE, work).await
-    }
-
-    /// Runs work without queueing, and commits whatever transaction it began.
-    async fn run_first<T>(&self, patience: Duration, work: impl AsyncFnOnce(&mut Session) -> Result<T>) -> Result<T> {
-        let pool = self.pool.load_full();
-        let attempt = async {
-            let mut session = pool.session().await?;
-            let result = work(&mut session).await?;
-            session.finish().await?;
-            Ok(result)
-        };
-        let result = timeout(patience, attempt).await.unwrap_or(Err(StoreError::Timeout));
-        if matches!(result, Err(StoreError::Timeout)) {
-            // After a failover every idle connection may be as silent as this one. Trying each would take minutes.
-            self.pool.compare_and_swap(&pool, Arc::new(Pool::new(&self.database, self.access)?));
-        }
-        result
-    }
 }
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
         match error {
-            sqlx::Error::PoolTimedOut => {
-                Self::Sql("no connection could be made; is it running, and reachable?".to_owned())
-            }
+            sqlx::Error::PoolTimedOut => Self::Unreachable,
             sqlx::Error::Database(error) => Self::Sql(error.message().to_owned()),
             other => Self::Sql(other.to_string()),
         }

@@ -1,5 +1,7 @@
 //! The revocation log.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{
     PATIENCE, Result, Store, StoreError,
     sql::{Arg, Row, Session},
@@ -63,23 +65,30 @@ impl NewEntry {
 impl Store {
     /// One round trip. `known` is the position of the caller's mirror.
     pub async fn head(&self, known: i64) -> Result<Head> {
-        self.run_first(PATIENCE / 2, async |session| {
-            let sql = format!(
-                "SELECT {}, (SELECT coalesce(max(id), 0) FROM revocations), \
+        self.high_water.fetch_max(known, Relaxed);
+        self.mirror
+            .run_within(PATIENCE / 2, async |session| {
+                let sql = format!(
+                    "SELECT {}, (SELECT coalesce(max(id), 0) FROM revocations), \
                  (SELECT count(*) FROM revocations WHERE id = {known}), (SELECT version FROM keys_version)",
-                session.clock()
-            );
-            let row = session.row(sql).await?;
-            let has_known = known == 0 || row.get::<i64>(2)? > 0;
-            Ok(Head { now: row.get::<i64>(0)? / 1_000_000, last: row.get(1)?, has_known, keys_version: row.get(3)? })
-        })
-        .await
+                    session.clock()
+                );
+                let row = session.row(sql).await?;
+                let has_known = known == 0 || row.get::<i64>(2)? > 0;
+                Ok(Head {
+                    now: row.get::<i64>(0)? / 1_000_000,
+                    last: row.get(1)?,
+                    has_known,
+                    keys_version: row.get(3)?,
+                })
+            })
+            .await
     }
 
     /// The next entries after a position, oldest first.
     pub async fn entries_after(&self, position: i64) -> Result<Vec<Entry>> {
         let sql = format!("{} id > {position} ORDER BY id LIMIT 5000", select!("", "WHERE"));
-        self.run_first(PATIENCE, async |session| session.script(sql).await?.iter().map(entry).collect()).await
+        self.mirror.run(async |session| session.script(sql).await?.iter().map(entry).collect()).await
     }
 
     /// A page of the log, newest first.
@@ -90,44 +99,51 @@ impl Store {
         let record = |row: &Row| {
             Ok(Record { entry: entry(row)?, created_at: row.get(9)?, actor: row.get(10)?, reason: row.get(11)? })
         };
-        self.run(async |session| session.script(sql).await?.iter().map(record).collect()).await
+        self.admin.run(async |session| session.script(sql).await?.iter().map(record).collect()).await
     }
 
     pub async fn append(&self, new: NewEntry) -> Result<Record> {
-        self.run(async |session| {
-            session.begin_locked().await?;
-            append(session, new).await
-        })
-        .await
+        self.admin
+            .run(async |session| {
+                session.begin_locked().await?;
+                self.append_in(session, new).await
+            })
+            .await
     }
 
     pub async fn lift(&self, block: i64, actor: &str, reason: Option<String>) -> Result<Lifting> {
-        self.run(async |session| {
-            session.begin_locked().await?;
-            let rows = session.run(select!("", "WHERE id = $1"), &[block.into()]).await?;
-            let selector = match rows.first().map(entry).transpose()? {
-                Some(Entry { effect: Effect::Block { lifted_by: None }, selector, .. }) => selector,
-                Some(_) => return Ok(Lifting::NotInForce),
-                None => return Ok(Lifting::Unknown),
-            };
-            let lift = append(session, NewEntry::new(selector, Effect::Lift(block), actor, reason)).await?;
-            // A subject's block carries its cutoff, which outlives the block.
-            let sql =
-                "UPDATE revocations SET link = $1, expires_at = CASE WHEN cutoff IS NULL THEN $2 END WHERE id = $3";
-            session.run(sql, &[lift.entry.position.into(), Arg::Int(lift.entry.expires), block.into()]).await?;
-            Ok(Lifting::Lifted(Box::new(lift)))
-        })
-        .await
+        self.admin
+            .run(async |session| {
+                session.begin_locked().await?;
+                let rows = session.run(select!("", "WHERE id = $1"), &[block.into()]).await?;
+                let selector = match rows.first().map(entry).transpose()? {
+                    Some(Entry { effect: Effect::Block { lifted_by: None }, selector, .. }) => selector,
+                    Some(_) => return Ok(Lifting::NotInForce),
+                    None => return Ok(Lifting::Unknown),
+                };
+                let lift = self.append_in(session, NewEntry::new(selector, Effect::Lift(block), actor, reason)).await?;
+                // A subject's block carries its cutoff, which outlives the block.
+                let sql =
+                    "UPDATE revocations SET link = $1, expires_at = CASE WHEN cutoff IS NULL THEN $2 END WHERE id = $3";
+                session.run(sql, &[lift.entry.position.into(), Arg::Int(lift.entry.expires), block.into()]).await?;
+                Ok(Lifting::Lifted(Box::new(lift)))
+            })
+            .await
+    }
+
+    /// The session must hold the lock, which is what makes positions rise in commit order.
+    pub(super) async fn append_in(&self, session: &mut Session, new: NewEntry) -> Result<Record> {
+        append(session, new, self.high_water.load(Relaxed)).await
     }
 }
 
-/// The session must hold the lock, which is what makes positions rise in commit order.
-pub(super) async fn append(session: &mut Session, new: NewEntry) -> Result<Record> {
+async fn append(session: &mut Session, new: NewEntry, high_water: i64) -> Result<Record> {
     let row =
         session.row(format!("SELECT {}, (SELECT coalesce(max(id), 0) FROM revocations)", session.clock())).await?;
     let (micros, last): (i64, i64) = (row.get(0)?, row.get(1)?);
-    // The time keeps positions rising after a restore has taken the log's end away.
-    let (position, now) = (micros.max(last + 1), micros / 1_000_000);
+    // The time keeps positions rising after a restore has taken the log's end away, and the high water
+    // does so even if the new database's clock is behind.
+    let (position, now) = (micros.max(last.max(high_water) + 1), micros / 1_000_000);
     let cutoff = new.clock_skew.map(|skew| now + skew);
     let is_kept =
         cutoff.is_some() || matches!(new.effect, Effect::Block { .. }) || matches!(new.selector, Selector::Key(_));

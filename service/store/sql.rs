@@ -12,7 +12,7 @@ use sqlx::{
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow, SqliteSynchronous},
 };
 
-use super::{Access, PATIENCE, Result, SHARED_CONNECTIONS, StoreError};
+use super::{Access, PATIENCE, Result, StoreError};
 use crate::{config::Database, support::files};
 
 pub const CHANNEL: &str = "brevet";
@@ -58,16 +58,17 @@ macro_rules! statement {
 }
 
 impl Pool {
-    pub fn new(database: &Database, access: Access) -> Result<Self> {
-        fn options<D: sqlx::Database>() -> PoolOptions<D> {
+    pub fn new(database: &Database, access: Access, size: u32) -> Result<Self> {
+        fn options<D: sqlx::Database>(size: u32) -> PoolOptions<D> {
             PoolOptions::new()
-                .max_connections(SHARED_CONNECTIONS as u32 + 3)
+                .max_connections(size)
+                .max_lifetime(None)
                 .acquire_timeout(PATIENCE - Duration::from_secs(2))
                 .idle_timeout(Duration::from_secs(60))
         }
         Ok(match database {
-            Database::Postgres(url) => Self::Postgres(options().connect_lazy_with(postgres_options(&url.0)?)),
-            Database::Sqlite(path) => Self::Sqlite(options().connect_lazy_with(sqlite_options(path, access)?)),
+            Database::Postgres(url) => Self::Postgres(options(size).connect_lazy_with(postgres_options(&url.0)?)),
+            Database::Sqlite(path) => Self::Sqlite(options(size).connect_lazy_with(sqlite_options(path, access)?)),
         })
     }
 
@@ -104,7 +105,7 @@ impl Session {
     /// A replica that freezes in the middle is thrown out, or its locks would stop every other's revocations.
     pub async fn begin_writing(&mut self) -> Result<()> {
         let postgres = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; \
-            SET LOCAL idle_in_transaction_session_timeout = '3s'";
+            SET LOCAL idle_in_transaction_session_timeout = '3s'; SET LOCAL lock_timeout = '4s'";
         self.begin(postgres, "BEGIN IMMEDIATE").await
     }
 

@@ -28,11 +28,12 @@ impl Store {
     }
 
     async fn delete_batch(&self, sql: &'static str) -> Result<usize> {
-        self.run(async |session| {
-            session.begin_writing().await?;
-            let before = session.now().await? / 1_000_000 - SWEEP_MARGIN;
-            Ok(session.run(sql, &[before.into(), (BATCH as i64).into()]).await?.len())
-        })
-        .await
+        self.admin
+            .run(async |session| {
+                session.begin_writing().await?;
+                let before = session.now().await? / 1_000_000 - SWEEP_MARGIN;
+                Ok(session.run(sql, &[before.into(), (BATCH as i64).into()]).await?.len())
+            })
+            .await
     }
 }

@@ -79,15 +79,11 @@ impl FromRequest<Arc<App>> for Admin {
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Problem> {
         const WANTED: &str = "the bearer must be a live token for brevet/admin";
         let ((call, body), live) = (Call::split(request), app.server.live_owned());
+        // First, so that a thief who is revoked cannot finish a request that it began before.
+        let body = read_body(body, SMALL_BODY).await?;
         let (problem, token) = match app.server.verify(&live.config, call.bearer().unwrap_or_default()).await {
             Ok(token) if token.facts().is_for_brevet("admin") => {
-                return Ok(Self {
-                    server: Arc::clone(&app.server),
-                    body: read_body(body, SMALL_BODY).await?,
-                    live,
-                    call,
-                    token,
-                });
+                return Ok(Self { server: Arc::clone(&app.server), body, live, call, token });
             }
             Ok(token) => (
                 Problem::new(

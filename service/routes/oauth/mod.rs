@@ -21,12 +21,11 @@ use super::{
 };
 use crate::{
     config::Config,
-    revocation::{Effect, Selector},
     server::{
         Server,
-        verify::{Authentic, Dead, Rejection},
+        verify::{Authentic, Rejection},
     },
-    store::NewEntry,
+    store::Record,
     tokens::Claims,
 };
 
@@ -70,26 +69,12 @@ pub async fn revoke(State(app): Shared, request: Request) -> Result<StatusCode, 
     else {
         return Ok(StatusCode::OK);
     };
-    // Dead for good already: writing again would let one token fill the log.
-    let is_revoked = app.server.mirror.peek(|index| index.check(&token.facts())).is_err();
-    if is_revoked || matches!(app.server.check(&live.config, &token.facts()), Err(Rejection::Dead(Dead::Expired(_)))) {
-        return Ok(StatusCode::OK);
-    }
-    let claims = &token.claims;
-    let entry = NewEntry::new(
-        Selector::Token(claims.jti.clone()),
-        Effect::Kill,
-        &claims.sub,
-        Some("revoked by its holder".to_owned()),
-    );
-    let entry = NewEntry { expires: Some(claims.exp), ..entry };
     let revoking = async move {
-        app.server
-            .revoke(entry, |record| call.audit(&live.config, "revocation.created", Revocation::from(record)))
-            .await
+        let audit = |record: &Record| call.audit(&live.config, "revocation.created", Revocation::from(record));
+        app.server.revoke_held(&token, audit).await
     };
     match to_the_end(revoking).await {
-        Some(Ok(_)) => Ok(StatusCode::OK),
+        Some(Ok(())) => Ok(StatusCode::OK),
         _ => Err(OauthError::unavailable(
             "the database did not confirm the revocation, so the token may still work: try again",
         )),
