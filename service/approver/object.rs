@@ -1,7 +1,6 @@
 //! A CertificateSigningRequest as the controller holds it.
 //!
-//! Whoever files one writes its metadata. The generated type fails on some that Kubernetes accepts, such as a date at
-//! the end of the year 9999, and one such object would fail every list. This type reads any JSON.
+//! It keeps the JSON as it came, so that what is written back differs only in the answer.
 
 use std::borrow::Cow;
 
@@ -13,10 +12,10 @@ use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::support::clock::rfc3339;
+use crate::{net::lean::Lean, support::clock::rfc3339};
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Value")]
+#[serde(from = "Lean<Value>")]
 pub struct Object {
     metadata: ObjectMeta,
     /// `None` once it is denied, failed or signed, so that those cost little memory.
@@ -49,8 +48,8 @@ impl Open {
     }
 }
 
-impl From<Value> for Object {
-    fn from(json: Value) -> Self {
+impl From<Lean<Value>> for Object {
+    fn from(Lean(json): Lean<Value>) -> Self {
         let text = |field: &str| json["metadata"][field].as_str().map(String::from);
         let (name, uid, resource_version) = (text("name"), text("uid"), text("resourceVersion"));
         let conditions = json["status"]["conditions"].as_array().map(Vec::as_slice).unwrap_or_default();

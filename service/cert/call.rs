@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::support::text::printable;
+use crate::{net::kubernetes::describe, support::text::printable};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -30,9 +30,7 @@ impl From<&kube::Error> for CallError {
                 Self::Refused { code: status.code, message: status.message.clone() }
             }
             kube::Error::Api(status) => Self::Unavailable(format!("{} {}", status.code, status.message)),
-            // Its text quotes the plugin's output, which may hold a credential.
-            kube::Error::Auth(_) => Self::Unavailable("the kubeconfig's credential cannot be read".to_owned()),
-            other => Self::Unavailable(anyhow::Chain::new(other).last().map(ToString::to_string).unwrap_or_default()),
+            other => Self::Unavailable(describe(other)),
         }
     }
 }

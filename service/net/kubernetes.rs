@@ -30,3 +30,14 @@ pub async fn config(kubeconfig: Option<&Path>) -> Result<Config> {
 pub async fn client(kubeconfig: Option<&Path>) -> Result<kube::Client> {
     kube::Client::try_from(config(kubeconfig).await?).context("cannot set up the Kubernetes client")
 }
+
+/// Why a request to the apiserver failed, in one line that holds no secret.
+pub fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        // The first can quote a Secret, and the second a credential plugin's output.
+        kube::Error::SerdeError(_) => "the apiserver's answer cannot be parsed".to_owned(),
+        kube::Error::Auth(_) => "the kubeconfig's credential cannot be read".to_owned(),
+        other => anyhow::Chain::new(other).last().map(ToString::to_string).unwrap_or_default(),
+    }
+}

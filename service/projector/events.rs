@@ -15,7 +15,8 @@ use kube::{
 };
 use tokio::sync::Semaphore;
 
-use super::{queue::Queue, watch::describe};
+use super::queue::Queue;
+use crate::net::kubernetes::describe;
 use crate::{client::renewal::Lease, net::outbound::TIMEOUT, support::text::printable};
 
 /// Past this many unsent Events, new ones reach the log alone.

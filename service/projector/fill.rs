@@ -14,8 +14,8 @@ use super::{
     queue::Lane,
     secret::{Order, Snapshot, Token},
     status::Outcome,
-    watch::describe,
 };
+use crate::net::{kubernetes::describe, lean::Lean};
 use crate::{
     client::{self, Kind, renewal::Lease, schedule},
     net::outbound::TIMEOUT,
@@ -91,13 +91,13 @@ impl Slot {
     }
 
     async fn write(&mut self, shared: &Shared, order: &Order, token: &Token) -> Result<(), Failure> {
-        let api = Api::<Secret>::namespaced(shared.cluster.clone(), &self.namespace);
+        let api = Api::<Lean<Secret>>::namespaced(shared.cluster.clone(), &self.namespace);
         let params = PatchParams { field_manager: Some("brevet-projector".to_owned()), ..PatchParams::default() };
         let patch = Patch::Merge(order.patch(&self.seen.version, token));
         let failure = |outcome, why: &str| Failure::new(outcome, format!("cannot write the Secret: {why}"));
         match tokio::time::timeout(TIMEOUT, api.patch(&self.name, &params, &patch)).await {
             // Taken from the answer, so that renewal goes on while the watch lags.
-            Ok(Ok(written)) => self.seen = Arc::new(Snapshot::of(&written)),
+            Ok(Ok(Lean(written))) => self.seen = Arc::new(Snapshot::of(&written)),
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
                 return Err(failure(Outcome::Conflict, "it keeps changing under the projector"));
             }

@@ -21,12 +21,15 @@ use super::{
     keeper::Keeper,
     secret::{SELECTOR, Snapshot},
 };
-use crate::client::schedule::{self, rounded};
+use crate::{
+    client::schedule::{self, rounded},
+    net::{kubernetes::describe, lean::Lean},
+};
 
 /// Bounds how long a watch that died silently goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
 /// A Secret can hold 1 MiB, and a page is in memory whole.
-const PAGE: u32 = 100;
+const PAGE: u32 = 20;
 
 pub async fn run(shared: &Arc<Shared>, index: usize, namespace: Option<&str>) {
     let cluster = shared.cluster.clone();
@@ -36,12 +39,12 @@ pub async fn run(shared: &Arc<Shared>, index: usize, namespace: Option<&str>) {
     };
     let scope = namespace.unwrap_or("every namespace");
     let config = watcher::Config::default().labels(SELECTOR).timeout(WATCH_SECONDS).page_size(PAGE);
-    let mut events = pin!(watcher::<Secret>(api, config));
+    let mut events = pin!(watcher::<Lean<Secret>>(api, config));
     let (mut keepers, mut listed, mut failures) = (Keepers::default(), HashSet::new(), 0u32);
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(secret)) => {
+            Ok(Event::InitApply(Lean(secret))) => {
                 listed.insert(uid(&secret));
                 keepers.apply(shared, &secret);
             }
@@ -51,12 +54,12 @@ pub async fn run(shared: &Arc<Shared>, index: usize, namespace: Option<&str>) {
                 shared.status.watch_works(index);
                 (listed, failures) = (HashSet::new(), 0);
             }
-            Ok(Event::Apply(secret)) => {
+            Ok(Event::Apply(Lean(secret))) => {
                 keepers.apply(shared, &secret);
                 shared.status.watch_works(index);
                 failures = 0;
             }
-            Ok(Event::Delete(secret)) => drop(keepers.0.remove(&uid(&secret))),
+            Ok(Event::Delete(Lean(secret))) => drop(keepers.0.remove(&uid(&secret))),
             Err(error) => {
                 failures = failures.saturating_add(1);
                 let wait = schedule::retry_in(failures, None, Duration::ZERO, fastrand::f64());
@@ -69,16 +72,6 @@ pub async fn run(shared: &Arc<Shared>, index: usize, namespace: Option<&str>) {
                 tokio::time::sleep(wait).await;
             }
         }
-    }
-}
-
-/// Why a request to the apiserver failed, in one line.
-pub fn describe(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        // The parser's complaint can quote a Secret.
-        kube::Error::SerdeError(_) => "the apiserver's answer cannot be parsed".to_owned(),
-        other => anyhow::Chain::new(other).last().map(ToString::to_string).unwrap_or_default(),
     }
 }
 

@@ -146,7 +146,7 @@ async fn two_approvers_answer_each_request_once(cluster: &Cluster) {
 async fn a_malformed_request_holds_up_no_other(cluster: &Cluster) {
     for (name, mut spec, _) in cases::unfileable().into_iter().filter(|case| case.0 != "huge") {
         spec["username"] = REQUESTER.into();
-        let fields = json!([{"manager": "m", "operation": "Update", "time": "9999-12-31T23:59:59Z"}]);
+        let fields = crate::harness::apiserver::unparsable_managed_fields("certificates.k8s.io/v1");
         let object = json!({
             "apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest", "spec": spec,
             "metadata": {"name": name, "uid": name, "managedFields": fields},

@@ -44,6 +44,7 @@ async fn the_projector_keeps_secrets_filled_under_its_least_rbac() {
         a_cloud_token_verifies_from_discovery_alone(world).boxed_local(),
         a_broken_source_is_not_run_once_for_each_secret(world).boxed_local(),
         missing_rights_show_in_readiness(world).boxed_local(),
+        unreadable_metadata_stops_nothing(world).boxed_local(),
         a_rate_limited_namespace_holds_up_no_other(world).boxed_local(),
         races::a_conflict_loses_neither_write(world).boxed_local(),
         races::a_write_in_flight_reaches_no_secret_that_has_left(world).boxed_local(),
@@ -77,6 +78,25 @@ async fn only_its_own_key_and_annotations_are_written(World { idp, server, clust
     projector.get("/readyz").await.expect(200);
     assert_eq!(unserved.get("long").await, outside);
     assert!(!projector.process.stderr().contains("eyJ"));
+}
+
+async fn unreadable_metadata_stops_nothing(World { idp, server, cluster }: &World) {
+    let (namespace, path) = (Namespace::new(cluster, "odd").await, "/api/v1/namespaces/odd/secrets");
+    let plant = async |name: &str| {
+        let fields = crate::harness::apiserver::unparsable_managed_fields("v1");
+        let metadata = json!({"name": name, "labels": {"brevet.dev/token": "true"}, "managedFields": fields});
+        cluster
+            .request(&cluster.admin_token, "POST", path, Some(json!({ "metadata": metadata })))
+            .await
+            .says(201, "9999-12-31");
+    };
+    plant("long-listed").await;
+    let projector = namespace.projector(idp, server).await;
+    until("the listed Secret to be filled", async || projector.renewals("ok").await == 1).await;
+    plant("long-watched").await;
+    until("the watched Secret to be filled", async || projector.renewals("ok").await == 2).await;
+    // The last scenario's tools would choke on them.
+    cluster.request(&cluster.admin_token, "DELETE", path, None).await.expect(200);
 }
 
 async fn annotations_pick_the_key_and_the_cluster(World { idp, server, cluster }: &World) {

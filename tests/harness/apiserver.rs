@@ -170,3 +170,12 @@ pub fn kubeconfig(server: &str, ca_pem: Option<&str>, user: Value) -> String {
     });
     config.to_string()
 }
+
+/// `metadata.managedFields` that an apiserver stores and that the generated types cannot read.
+pub fn unparsable_managed_fields(api_version: &str) -> Value {
+    let nested = (0..200).fold(json!({}), |inner, _| json!({ "f:a": inner }));
+    json!([{
+        "manager": "m", "operation": "Update", "apiVersion": api_version, "time": "9999-12-31T23:59:59Z",
+        "fieldsType": "FieldsV1", "fieldsV1": nested,
+    }])
+}
