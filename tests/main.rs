@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod harness;
+#[path = "../loadtest/latency.rs"]
+mod latency;
 
 mod authorization;
 mod certificates;
