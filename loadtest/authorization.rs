@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use crate::latency::verdict;
 use crate::{
     harness::{Apiserver, Brevet, Idp, PATIENCE, brevet::token_review, claims_of, until},
     latency::Latencies,
@@ -147,8 +148,4 @@ async fn decisions(idp: &Idp, count: usize) {
         let target = if index == 0 { "" } else { &target };
         println!("  {name}: {per_cpu_second:.0} per CPU second, p50 {p50:.2} ms, p99 {p99:.2} ms{target}");
     }
-}
-
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "MISSED" }
 }

@@ -106,6 +106,6 @@ async fn projector(idp: &Idp, server: &Brevet, count: usize) {
 }
 
 fn report(what: &str, figure: f64, target: f64, unit: &str) {
-    let verdict = if figure < target { "met" } else { "MISSED" };
+    let verdict = crate::latency::verdict(figure < target);
     println!("{what:<48} {figure:>7.1} {unit:<3}  target: under {target} {unit}, {verdict}");
 }

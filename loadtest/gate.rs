@@ -51,7 +51,7 @@ fn show(what: &str, figure: f64, unit: &str) {
 }
 
 fn report(what: &str, figure: f64, unit: &str, limit: f64) {
-    let verdict = if figure < limit { "met" } else { "MISSED" };
+    let verdict = crate::latency::verdict(figure < limit);
     println!("  {what:<44} {figure:>9.2} {unit:<4} target: under {limit} {unit}, {verdict}");
 }
 

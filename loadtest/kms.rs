@@ -12,6 +12,7 @@ use brevet::seal::{self, Purpose, Sealed};
 use tonic::Code;
 
 use self::rig::{BackEnd, Holder, Kind, Plugin, plugin, random_key};
+use crate::latency::verdict;
 use crate::{
     harness::{process::Signal, run as run_to_end},
     latency::Latencies,
@@ -101,8 +102,4 @@ async fn timed<T>(times: &mut Latencies, call: impl Future<Output = T>) -> T {
     let outcome = call.await;
     times.record(started.elapsed());
     outcome
-}
-
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "MISSED" }
 }

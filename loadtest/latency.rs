@@ -1,6 +1,4 @@
-//! Percentiles of measured durations.
-
-#![allow(dead_code)]
+//! Percentiles of measured durations, and the word for a target.
 
 use std::time::Duration;
 
@@ -27,4 +25,8 @@ impl Latencies {
         let rank = (percent / 100.0 * self.0.len() as f64).ceil() as usize;
         self.0[rank.clamp(1, self.0.len()) - 1].as_secs_f64() * 1000.0
     }
+}
+
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
 }

@@ -9,6 +9,7 @@ use std::time::Instant;
 use serde_json::json;
 
 use self::brevet::Fleet;
+use crate::latency::verdict;
 use crate::{
     harness::{Idp, Postgres},
     load::{CONNECTIONS, Cores, Measured},
@@ -139,8 +140,4 @@ fn median(rounds: &[Round], figure: impl Fn(&Round) -> f64) -> f64 {
     let mut figures: Vec<f64> = rounds.iter().map(figure).collect();
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
-}
-
-fn verdict(is_met: bool) -> &'static str {
-    if is_met { "met" } else { "MISSED" }
 }

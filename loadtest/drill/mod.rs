@@ -62,7 +62,7 @@ pub async fn run(args: Args) {
     }
     let (count, p50, p99) =
         (history.propagation.count(), history.propagation.percentile(50.0), history.propagation.percentile(99.0));
-    let verdict = if p99 < 100.0 { "met" } else { "MISSED" };
+    let verdict = crate::latency::verdict(p99 < 100.0);
     println!(
         "propagation to another replica while the database is well: p50 {p50:.1} ms, p99 {p99:.1} ms of {count}; under 100 ms: {verdict}"
     );

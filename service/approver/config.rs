@@ -80,7 +80,7 @@ struct RuleConfig {
     /// The most that a request may ask for. At least 10m.
     max_lifetime: Span,
     /// Patterns for the `system:` names that the common name and organizations may hold. `*` matches anything.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::support::yaml::list")]
     allow_system_names: Vec<String>,
     /// Lets a requester who signed in with a Brevet token have a certificate, which outlives the token's revocation.
     #[serde(default)]

@@ -45,19 +45,19 @@ pub struct ConfigFile {
     /// How long to keep serving, not ready, after SIGTERM, so that load balancers move away. Default: 0s.
     pub shutdown_delay: Option<Span>,
     /// The addresses or networks whose X-Forwarded-For the audit log believes.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::support::yaml::list")]
     pub trusted_proxies: Vec<Network>,
     /// The issuers whose JWTs may be exchanged.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::support::yaml::list")]
     pub trust: Vec<TrustEntry>,
     /// The first rule that matches wins; none means no.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::support::yaml::list")]
     pub rules: Vec<RuleEntry>,
     /// The apiservers that may ask about tokens.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::support::yaml::list")]
     pub clusters: Vec<ClusterEntry>,
     /// Run by `brevet check` and at every load. A config whose test fails is not used.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::support::yaml::list")]
     pub tests: Vec<TestEntry>,
 }
 
@@ -125,7 +125,7 @@ pub struct RuleEntry {
     #[serde(default)]
     pub outlive_subject: bool,
     /// Patterns of the system:… names that the rule may give. Never system:masters or Karmada's rbac-generator.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::support::yaml::list")]
     pub allow_system_names: Vec<String>,
     /// The authorization webhook keeps the token inside its namespace.
     #[serde(default)]
@@ -149,7 +149,7 @@ pub struct ClusterEntry {
     #[serde(default)]
     pub agents_register: bool,
     /// What every agent may do besides the built-in table.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::support::yaml::list")]
     pub agent_grants: Vec<Grant>,
     /// Log and count what the agent table and confinement would deny, and let RBAC decide it. Revocation still holds.
     #[serde(default)]

@@ -143,29 +143,31 @@ impl Drop for Slot<'_> {
     }
 }
 
+/// A body that is refused is still read to its end, and dropped. An apiserver that cannot finish sending would see a
+/// broken connection in place of a denial, and let RBAC decide.
 pub async fn read_body(mut body: Body, limit: usize) -> Result<Bytes, BodyError> {
     static UNFINISHED: Slots = Slots(AtomicUsize::new(0));
+    let mut refusal = (body.size_hint().lower() > limit as u64).then_some(BodyError::TooLarge(limit));
     let read = async {
-        let (mut whole, mut held, mut size) = (Vec::new(), Slot(&UNFINISHED, 0), 0);
+        let (mut whole, mut held) = (Vec::new(), Slot(&UNFINISHED, 0));
         while let Some(frame) = body.frame().await {
-            let Ok(piece) = frame.map_err(|_| BodyError::Unfinished)?.into_data() else { continue };
-            size += piece.len();
-            if size > limit {
-                // Read on a little, so that a sender who is nearly done gets the answer and not a reset.
-                if size > limit + (4 << 20) { break } else { continue }
+            let (Ok(piece), None) = (frame.ok()?.into_data(), &refusal) else { continue };
+            let size = whole.len() + piece.len();
+            if size <= limit && whole.is_empty() && body.is_end_stream() {
+                return Some(piece);
             }
-            if whole.is_empty() && body.is_end_stream() {
-                return Ok(piece);
+            let more = UNFINISHED.take(if size > USUAL_BODY { size - held.1 } else { 0 }, UNFINISHED_BYTES);
+            match more {
+                _ if size > limit => refusal = Some(BodyError::TooLarge(limit)),
+                None if size > USUAL_BODY => refusal = Some(BodyError::Crowded),
+                _ => whole.extend_from_slice(&piece),
             }
-            if size > USUAL_BODY {
-                let more = UNFINISHED.take(size - held.1, UNFINISHED_BYTES).ok_or(BodyError::Crowded)?;
-                held.absorb(more);
-            }
-            whole.extend_from_slice(&piece);
+            more.into_iter().for_each(|more| held.absorb(more));
         }
-        if size > limit { Err(BodyError::TooLarge(limit)) } else { Ok(whole.into()) }
+        Some(whole.into())
     };
-    timeout(BODY_TIMEOUT, read).await.unwrap_or(Err(BodyError::Unfinished))
+    let whole = timeout(BODY_TIMEOUT, read).await.ok().flatten();
+    refusal.map_or(whole.ok_or(BodyError::Unfinished), Err)
 }
 
 /// A JSON answer that no cache may keep.

@@ -76,10 +76,6 @@ impl<'c> Webhook<'c> {
         if let Err(why) = settings.callers.check(call.bearer(), peer) {
             return Err(refuse(StatusCode::UNAUTHORIZED, format!("the caller is not the apiserver of {name}: {why}")));
         }
-        if body.size_hint().lower() > limit as u64 {
-            discard(body).await;
-            return Err(BodyError::TooLarge(limit).into());
-        }
         Ok(Self { body: read_body(body, limit).await?, call, cluster, settings })
     }
 
@@ -104,10 +100,4 @@ impl<'c> Webhook<'c> {
             ))
         })
     }
-}
-
-/// An apiserver that cannot finish sending sees a broken connection in place of the answer, and lets RBAC decide.
-async fn discard(mut body: Body) {
-    let read = async { while let Some(Ok(_)) = body.frame().await {} };
-    let _ = tokio::time::timeout(Duration::from_secs(10), read).await;
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_saphyr::Error;
 
 use super::{
@@ -23,6 +23,11 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
         budget: serde_saphyr::budget! { max_nodes: 5_000_000, max_events: 10_000_000, enforce_alias_anchor_ratio: false },
     };
     serde_saphyr::from_str_with_options(&text::decode(bytes)?, options).map_err(|error| describe(&error))
+}
+
+/// For a list that may be left out. Commenting out its last entry leaves a null, which means the same.
+pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 fn describe(error: &Error) -> String {
