@@ -3,27 +3,27 @@
 //! Imports point one way: `cli`, then the servers and controllers, then `store`, `issuers` and `keys`, then the pure
 //! core (`targets`, `tokens`, `policy`, `revocation`, `agents`), which has no sockets, SQL or clock.
 
-pub mod agents;
-pub mod approver;
+mod agents;
+mod approver;
 pub mod cert;
 pub mod cli;
-pub mod client;
-pub mod config;
-pub mod doctor;
-pub mod gate;
-pub mod issuers;
-pub mod keys;
-pub mod kms;
+mod client;
+mod config;
+mod doctor;
+mod gate;
+mod issuers;
+mod keys;
+mod kms;
 pub mod net;
-pub mod observe;
-pub mod policy;
-pub mod projector;
-pub mod revocation;
-pub mod routes;
+mod observe;
+mod policy;
+mod projector;
+mod revocation;
+mod routes;
 pub mod seal;
-pub mod server;
-pub mod setup;
-pub mod store;
+mod server;
+mod setup;
+mod store;
 pub mod support;
-pub mod targets;
-pub mod tokens;
+mod targets;
+mod tokens;

@@ -1,6 +1,7 @@
 //! Brevet beside Vault, Brevet beside itself with a large fleet, or a deployment that the user names.
 
 mod brevet;
+mod floor;
 mod remote;
 mod vault;
 
@@ -87,6 +88,11 @@ pub async fn run(args: Args) {
         );
     } else {
         report(["Brevet", "Vault"], [&ours, &theirs], [12.0, 8.0, 30.0]);
+        println!();
+        for (work, rate) in floor::rates().into_iter().enumerate() {
+            let ratio = rate / median(&theirs, |round| round.works[work].per_cpu_second);
+            println!("{}, its signatures alone with no server: {rate:.0} a second, ratio {ratio:.2}", WORKS[work]);
+        }
         println!("\nBrevet idle within 30 MiB: {}", verdict(median(&ours, |round| round.idle_mib) <= 30.0));
     }
 }

@@ -195,10 +195,6 @@ impl<'p> Permit<'p> {
         self.cluster
     }
 
-    pub fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
     pub fn into_identity(self) -> Identity {
         self.identity
     }

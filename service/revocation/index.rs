@@ -1,8 +1,8 @@
 //! The log, folded so that checking a token costs the same for a million entries as for one.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, quality::RandomState};
 
 use super::{Effect, Entry, SWEEP_MARGIN, Selector};
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     tokens::{Facts, OWN_TRUST},
 };
 
-/// 128 bits of SipHash under keys that never leave the process. It stands for a selector, so that an entry takes a
+/// 128 bits of hash, under seeds that never leave the process. It stands for a selector, so that an entry takes a
 /// few dozen bytes however long its names are. A collision could only refuse a good token.
 type Digest = [u64; 2];
 

@@ -6,6 +6,7 @@ mod admissionreview;
 mod call;
 mod discovery;
 mod docs;
+mod front;
 mod oauth;
 mod problem;
 mod requester;
@@ -13,25 +14,19 @@ mod token;
 mod tokenreview;
 mod webhook;
 
-use std::{convert::Infallible, sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use axum::{
     Router,
     http::StatusCode,
     routing::{get, post},
 };
-use hyper::body::Incoming;
-use tower::ServiceExt;
 
-pub use self::docs::openapi;
-use self::{
-    call::{REQUEST_ID, Slots},
-    problem::Problem,
-};
+use self::{call::Slots, problem::Problem};
 use crate::{
     net::listener::Handler,
     observe::ops,
-    server::{Role, Server, metrics, metrics::Metrics},
+    server::{Role, Server, metrics},
 };
 
 /// What every handler shares.
@@ -57,7 +52,7 @@ pub fn handler(server: &Arc<Server>) -> impl Handler + use<> {
         routes = routes.merge(issuing(base));
     }
     let app = Arc::new(App { server: Arc::clone(server), exchanges: Slots::default(), reviews: Slots::default() });
-    let mut routes = routes.with_state(app);
+    let mut routes = routes.with_state(Arc::clone(&app));
     if settings.ops_listen.is_none() {
         routes = routes.merge(operations(server));
     }
@@ -65,7 +60,7 @@ pub fn handler(server: &Arc<Server>) -> impl Handler + use<> {
         Role::Full => format!("there is no such route; {base}/docs/ lists them"),
         Role::VerifyOnly => format!("this replica only verifies: it serves the webhooks under {base}/clusters/"),
     };
-    front(Arc::clone(server), routes.fallback(async move || Problem::new(StatusCode::NOT_FOUND, hint)))
+    front::front(app, routes.fallback(async move || Problem::new(StatusCode::NOT_FOUND, hint)))
 }
 
 /// Health and metrics: at the root, where probes look, and under the issuer's path.
@@ -91,21 +86,4 @@ fn issuing(base: &str) -> Routes {
         routes = routes.route(&format!("/.well-known/oauth-authorization-server{base}"), get(discovery::oauth));
     }
     routes.nest(&format!("{base}/admin/v1"), admin::routes()).merge(docs::routes(base))
-}
-
-/// Gives every request an id, and times it.
-fn front(server: Arc<Server>, routes: Router) -> impl Handler {
-    let shared = Arc::new((server, routes));
-    tower::service_fn(move |mut request: http::Request<Incoming>| {
-        let shared = Arc::clone(&shared);
-        async move {
-            let (server, routes) = &*shared;
-            let (started, route) = (Instant::now(), Metrics::route_of(request.uri().path()));
-            let id = call::assign_id(request.headers_mut());
-            let Ok(mut response) = routes.clone().oneshot(request).await;
-            response.headers_mut().insert(REQUEST_ID, id);
-            server.metrics.observe(route, response.status().as_u16(), started.elapsed());
-            Ok::<_, Infallible>(response)
-        }
-    })
 }

@@ -1,20 +1,16 @@
 //! What a cluster's webhooks share: finding the cluster, checking its caller, and reading the review.
 
-use std::time::Duration;
-
 use axum::{
-    body::{Body, HttpBody},
     extract::Request,
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
 use http::StatusCode;
-use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    call::{BodyError, Call, read_body},
+    call::{Call, read_body},
     problem::Problem,
 };
 use crate::{

@@ -13,9 +13,8 @@ use std::{sync::atomic::AtomicI64, time::Duration};
 
 use self::lane::Lane;
 pub use self::{
-    audiences::Ownership,
     keys::{DataKeyCopy, StoredKey, StoredKeys},
-    revocations::{Head, Lifting, NewEntry, Record},
+    revocations::{Lifting, NewEntry, Record},
 };
 use crate::config::Database;
 

@@ -85,11 +85,6 @@ impl Target {
         [&self.namespace, "-", &self.secret].concat()
     }
 
-    /// Whether this is `brevet/<secret>`.
-    pub fn is_brevets(&self, secret: &str) -> bool {
-        self.namespace == BREVET && self.secret == secret
-    }
-
     /// The platform's prefix that its audience starts with, if any.
     pub fn reserved_prefix(&self) -> Option<&'static str> {
         let audience = self.namespace.bytes().chain(*b"-").chain(self.secret.bytes());

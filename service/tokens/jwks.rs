@@ -2,7 +2,8 @@
 
 use anyhow::{Result, anyhow, ensure};
 use aws_lc_rs::signature::{
-    ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, ECDSA_P521_SHA512_FIXED, ParsedPublicKey, VerificationAlgorithm,
+    ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, ECDSA_P521_SHA512_FIXED, ParsedPublicKey,
+    RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents, VerificationAlgorithm,
 };
 use base64::Engine;
 use jsonwebtoken::DecodingKey;
@@ -25,13 +26,10 @@ pub struct TrustedKey {
     id: Option<String>,
     algorithms: Vec<&'static str>,
     material: Vec<u8>,
-    verifier: Verifier,
-}
-
-enum Verifier {
-    Jwt(DecodingKey),
-    /// jsonwebtoken has no ES512.
-    P521(ParsedPublicKey),
+    key: DecodingKey,
+    /// The key parsed once, for one algorithm: RS256, which most issuers use and jsonwebtoken would parse the key
+    /// for each time, or ES512, which it lacks.
+    parsed: Option<(&'static str, ParsedPublicKey)>,
 }
 
 impl KeySet {
@@ -72,13 +70,13 @@ impl TrustedKey {
 
     pub fn verifies(&self, jwt: &Unverified<'_>) -> bool {
         let (signed, signature) = (jwt.parts.signed.as_bytes(), jwt.parts.signature.trim_end_matches('='));
-        match &self.verifier {
-            Verifier::Jwt(key) => {
-                let verify = |algorithm| jsonwebtoken::crypto::verify(signature, signed, key, algorithm);
-                jwt.algorithm.parse().and_then(verify).unwrap_or(false)
-            }
-            Verifier::P521(key) => {
+        match &self.parsed {
+            Some((algorithm, key)) if *algorithm == jwt.algorithm => {
                 BASE64.decode(signature).is_ok_and(|signature| key.verify_sig(signed, &signature).is_ok())
+            }
+            _ => {
+                let verify = |algorithm| jsonwebtoken::crypto::verify(signature, signed, &self.key, algorithm);
+                jwt.algorithm.parse().and_then(verify).unwrap_or(false)
             }
         }
     }
@@ -106,25 +104,27 @@ impl TrustedKey {
                 .map(|parsed| (point, parsed))
                 .map_err(|_| "is broken: it is not on its curve")
         };
-        let ec = |(point, _): (Vec<u8>, ParsedPublicKey)| (Verifier::Jwt(DecodingKey::from_ec_der(&point)), point);
+        let ec = |(point, _): (Vec<u8>, ParsedPublicKey)| (DecodingKey::from_ec_der(&point), None, point);
 
-        let (family, (verifier, material)) = match (field("kty"), field("crv")) {
+        let (family, (key, parsed, material)) = match (field("kty"), field("crv")) {
             (Some("RSA"), _) => {
-                let (modulus, exponent) = (number("n")?, number("e")?);
-                if !(256..=1024).contains(&modulus.len()) {
-                    return Err("is not an RSA key of 2048 to 8192 bits");
-                }
-                (&ALGORITHMS[..6], (Verifier::Jwt(DecodingKey::from_rsa_raw_components(&modulus, &exponent)), modulus))
+                let (n, e) = (number("n")?, number("e")?);
+                let parsed = RsaPublicKeyComponents { n: &n, e: &e }.to_parsed_public_key(&RSA_PKCS1_2048_8192_SHA256);
+                let parsed = parsed
+                    .ok()
+                    .filter(|_| (256..=1024).contains(&n.len()))
+                    .ok_or("is not an RSA key of 2048 to 8192 bits")?;
+                (&ALGORITHMS[..6], (DecodingKey::from_rsa_raw_components(&n, &e), Some(("RS256", parsed)), n))
             }
             (Some("EC"), Some("P-256")) => (&["ES256"][..], ec(point(&ECDSA_P256_SHA256_FIXED, 32)?)),
             (Some("EC"), Some("P-384")) => (&["ES384"][..], ec(point(&ECDSA_P384_SHA384_FIXED, 48)?)),
             (Some("EC"), Some("P-521")) => {
                 let (point, parsed) = point(&ECDSA_P521_SHA512_FIXED, 66)?;
-                (&["ES512"][..], (Verifier::P521(parsed), point))
+                (&["ES512"][..], (DecodingKey::from_ec_der(&point), Some(("ES512", parsed)), point))
             }
             (Some("OKP"), Some("Ed25519")) => {
                 let key = bytes("x").ok().filter(|key| key.len() == 32).ok_or("is broken: it is not 32 bytes")?;
-                (&["EdDSA"][..], (Verifier::Jwt(DecodingKey::from_ed_der(&key)), key))
+                (&["EdDSA"][..], (DecodingKey::from_ed_der(&key), None, key))
             }
             _ => return Err("is of a type that Brevet does not verify with"),
         };
@@ -134,6 +134,6 @@ impl TrustedKey {
         if algorithms.is_empty() {
             return Err("names an algorithm that is not a signature of its type");
         }
-        Ok(Self { id: key_id(jwk["kid"].clone()), algorithms, material, verifier })
+        Ok(Self { id: key_id(jwk["kid"].clone()), algorithms, material, key, parsed })
     }
 }

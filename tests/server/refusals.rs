@@ -92,6 +92,8 @@ async fn a_flawed_form_is_refused_with_its_cause() {
     for (form, error, words) in cases {
         assert_eq!(Answer::to(brevet.post("/token").form(&form)).await.says(400, words)["error"], error, "{words}");
     }
+    let disguised = brevet.post("/token").header("content-type", "application/x-www-form-urlencoded; charset=UTF-8");
+    Answer::to(disguised.body("audience=a/b&%61udience=c/d")).await.says(400, "'audience' is repeated");
     Answer::to(brevet.post("/token").json(&json!({}))).await.says(400, "must be a form");
     for fine in [
         plus("scope", "openid"),

@@ -42,8 +42,9 @@ impl<'a> Form<'a> {
         if !kind.trim().eq_ignore_ascii_case(FORM) {
             return Err(OauthError::invalid(format!("the body must be a form, with Content-Type: {FORM}")));
         }
+        let body = str::from_utf8(body).map_err(|_| OauthError::invalid("the form is not UTF-8"))?;
         let mut parameters: Vec<(Cow<'a, str>, Cow<'a, str>)> = Vec::with_capacity(6);
-        for (name, value) in form_urlencoded::parse(body.trim_ascii()) {
+        for (name, value) in body.trim_ascii().split('&').filter_map(decode) {
             if parameters.iter().any(|(earlier, _)| *earlier == name) {
                 return Err(OauthError::invalid(format!("the parameter {} is repeated: send it once", quoted(&name))));
             }
@@ -62,6 +63,16 @@ impl<'a> Form<'a> {
 
     pub fn required(&self, name: &str) -> Result<&str, OauthError> {
         self.get(name).ok_or_else(|| OauthError::invalid(format!("the parameter {name} is missing from the body")))
+    }
+}
+
+/// A JWT needs no decoding, and is most of the body.
+fn decode(parameter: &str) -> Option<(Cow<'_, str>, Cow<'_, str>)> {
+    match parameter.split_once('=') {
+        Some((name, value)) if !parameter.contains('%') && !parameter.contains('+') => {
+            Some((name.into(), value.into()))
+        }
+        _ => form_urlencoded::parse(parameter.as_bytes()).next(),
     }
 }
 
