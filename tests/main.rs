@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod harness;
+#[allow(dead_code, reason = "the drill uses a part of it")]
 #[path = "../loadtest/latency.rs"]
 mod latency;
 

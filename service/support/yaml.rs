@@ -22,7 +22,13 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
         // The default budget is for documents from strangers; a fleet's config has tens of thousands of nodes.
         budget: serde_saphyr::budget! { max_nodes: 5_000_000, max_events: 10_000_000, enforce_alias_anchor_ratio: false },
     };
-    serde_saphyr::from_str_with_options(&text::decode(bytes)?, options).map_err(|error| describe(&error))
+    let text = text::decode(bytes)?;
+    serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
+        // Pasted from a web page, it looks like a space and is not one to YAML.
+        let invisible = text.lines().position(|line| line.contains('\u{a0}'));
+        let hint = invisible.map(|index| format!(" (line {} holds a no-break space: type a plain one)", index + 1));
+        describe(&error) + &hint.unwrap_or_default()
+    })
 }
 
 /// For a list that may be left out. Commenting out its last entry leaves a null, which means the same.
@@ -55,6 +61,8 @@ fn describe(error: &Error) -> String {
             format!("{line}the key {} stands twice: keep one", quoted(key.as_deref().unwrap_or_default()))
         }
         Error::MultipleDocuments { .. } => format!("{line}the file holds several YAML documents: keep one"),
+        Error::NullIntoString { .. } => format!("{line}this key has no value: give it one"),
+        Error::Eof { .. } => "the file is empty, or ends too early".to_owned(),
         Error::UnknownAnchor { .. } => format!("{line}a value that starts with * needs quotes"),
         other => printable(&other.to_string()).into_owned(),
     }

@@ -55,6 +55,9 @@ async fn a_config_means_the_same_however_it_is_saved_or_spelled() {
 async fn each_mistake_is_named_with_its_place_and_its_mend() {
     for (old, new, words) in [
         ("    ttl:", "    tll:", "line 12: unknown key 'tll'; did you mean 'ttl'?"),
+        ("trust: corp\n", "trust:\n", "line 9: this key has no value"),
+        ("issuer: ", "issuer:\u{a0}", "line 1 holds a no-break space"),
+        (CONFIG, "", "the file is empty"),
         ("90m", "900", "line 12: '900' is not a duration"),
         ("90m", "25h", "rule 'teams': ttl must be from 1s to 24h"),
         ("    when: target.namespace in claims.groups\n", "", "'when' is required"),
