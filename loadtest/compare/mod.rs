@@ -28,8 +28,8 @@ pub struct Args {
     /// With --growth: give all the rules the same target pattern, so that only `when` tells them apart
     #[arg(long, requires = "growth")]
     one_pattern: bool,
-    /// Each round starts both servers anew. The median round is printed
-    #[arg(long, default_value_t = 3)]
+    /// Each round starts both servers anew. Each work's fastest round is printed
+    #[arg(long, default_value_t = 5)]
     rounds: usize,
     /// The exchanges that Brevet does in a round. Vault does a tenth
     #[arg(long, default_value_t = 15_000, value_parser = clap::value_parser!(u32).range(1000..))]
@@ -77,7 +77,10 @@ pub async fn run(args: Args) {
         ours.push(first);
         theirs.push(second);
     }
-    println!("\nOne core for the server, {CONNECTIONS} connections, plain HTTP, median of {} rounds.\n", ours.len());
+    println!(
+        "\nOne core for the server, {CONNECTIONS} connections, plain HTTP, the fastest of {} rounds.\n",
+        ours.len()
+    );
     if args.growth {
         report(["large", "small"], [&ours, &theirs], [0.85; 3]);
         let (peak, start) = (median(&ours, |round| round.peak_mib), median(&ours, |round| round.start_seconds));
@@ -90,7 +93,7 @@ pub async fn run(args: Args) {
         report(["Brevet", "Vault"], [&ours, &theirs], [12.0, 8.0, 30.0]);
         println!();
         for (work, rate) in floor::rates().into_iter().enumerate() {
-            let ratio = rate / median(&theirs, |round| round.works[work].per_cpu_second);
+            let ratio = rate / fastest(&theirs, work).per_cpu_second;
             println!("{}, its signatures alone with no server: {rate:.0} a second, ratio {ratio:.2}", WORKS[work]);
         }
         println!("\nBrevet idle within 30 MiB: {}", verdict(median(&ours, |round| round.idle_mib) <= 30.0));
@@ -121,18 +124,14 @@ fn team(index: usize) -> String {
 fn report(names: [&str; 2], rounds: [&[Round]; 2], targets: [f64; 3]) {
     println!("{:<28}{:<8}{:>14}{:>9}{:>9}   ratio", "work", "server", "per CPU-second", "p50 ms", "p99 ms");
     for (work, (title, target)) in WORKS.iter().zip(targets).enumerate() {
-        let rates = rounds.map(|rounds| median(rounds, |round| round.works[work].per_cpu_second));
-        let ratio = rates[0] / rates[1];
-        for side in 0..2 {
-            let [p50, p99] = [
-                median(rounds[side], |round| round.works[work].p50),
-                median(rounds[side], |round| round.works[work].p99),
-            ];
+        let best = rounds.map(|rounds| fastest(rounds, work));
+        let ratio = best[0].per_cpu_second / best[1].per_cpu_second;
+        for (side, Measured { per_cpu_second, p50, p99 }) in best.into_iter().enumerate() {
             let (title, ratio) = match side {
                 0 => (*title, format!("{ratio:.2}, target {target}: {}", verdict(ratio >= target))),
                 _ => ("", String::new()),
             };
-            println!("{title:<28}{:<8}{:>14.0}{p50:>9.2}{p99:>9.2}   {ratio}", names[side], rates[side]);
+            println!("{title:<28}{:<8}{per_cpu_second:>14.0}{p50:>9.2}{p99:>9.2}   {ratio}", names[side]);
         }
     }
     println!("\n{:<8}{:>10}{:>10}{:>10}", "server", "idle MiB", "peak MiB", "start s");
@@ -140,6 +139,11 @@ fn report(names: [&str; 2], rounds: [&[Round]; 2], targets: [f64; 3]) {
         let (idle, peak) = (median(rounds, |round| round.idle_mib), median(rounds, |round| round.peak_mib));
         println!("{name:<8}{idle:>10.1}{peak:>10.1}{:>10.1}", median(rounds, |round| round.start_seconds));
     }
+}
+
+/// On a shared machine other tenants only ever slow a round down, by up to half, so the fastest is the truest.
+fn fastest(rounds: &[Round], work: usize) -> Measured {
+    rounds.iter().map(|round| round.works[work]).max_by(|a, b| a.per_cpu_second.total_cmp(&b.per_cpu_second)).unwrap()
 }
 
 fn median(rounds: &[Round], figure: impl Fn(&Round) -> f64) -> f64 {

@@ -126,10 +126,17 @@ pub async fn review(State(app): Shared, request: Request) -> Response {
 }
 
 fn answer(app: &App, config: &Config, webhook: &Webhook<'_>) -> Result<Outcome, Problem> {
-    let AccessReview { api_version, spec } = webhook.parse("SubjectAccessReview")?;
-    if !VERSIONS.contains(&&*api_version) {
-        return Err(Problem::bad_request(format!("apiVersion must be {}", VERSIONS.join(" or "))));
+    let place = (config.hash.as_str(), webhook.cluster.name.as_str());
+    if let Some(repeat) = app.repeats.get(place, &webhook.body)
+        && repeat.holds(|token| check(app, config, webhook, &Credential::Token(*token)).is_ok())
+    {
+        let status = Status { allowed: repeat.is_allowed, ..Status::default() };
+        return Ok((if repeat.is_allowed { "allowed" } else { "no_opinion" }, reply(Some(repeat.api_version), status)));
     }
+    let AccessReview { api_version, spec } = webhook.parse("SubjectAccessReview")?;
+    let Some(api_version) = VERSIONS.into_iter().find(|known| *known == api_version) else {
+        return Err(Problem::bad_request(format!("apiVersion must be {}", VERSIONS.join(" or "))));
+    };
     let (username, request) = (&*spec.user, spec.request());
     let credential = Credential::of(username, &spec.groups, spec.extra.as_ref());
     let (settings, token) = (webhook.settings, credential.token());
@@ -152,7 +159,10 @@ fn answer(app: &App, config: &Config, webhook: &Webhook<'_>) -> Result<Outcome, 
             Verdict::NoOpinion => ("no_opinion", Status::default()),
         }
     };
-    Ok((result, reply(Some(&api_version), status)))
+    if matches!(result, "allowed" | "no_opinion") {
+        app.repeats.remember(place, &webhook.body, api_version, status.allowed, token);
+    }
+    Ok((result, reply(Some(api_version), status)))
 }
 
 /// Whether the user's Brevet token, if there is one, still works here.

@@ -9,6 +9,7 @@ mod docs;
 mod front;
 mod oauth;
 mod problem;
+mod repeats;
 mod requester;
 mod token;
 mod tokenreview;
@@ -35,6 +36,7 @@ pub struct App {
     /// Apart, so that a flood of exchanges cannot stop apiservers from checking tokens.
     exchanges: Slots,
     reviews: Slots,
+    repeats: repeats::Repeats,
 }
 
 type Shared = axum::extract::State<Arc<App>>;
@@ -51,7 +53,12 @@ pub fn handler(server: &Arc<Server>) -> impl Handler + use<> {
     if server.role == Role::Full {
         routes = routes.merge(issuing(base));
     }
-    let app = Arc::new(App { server: Arc::clone(server), exchanges: Slots::default(), reviews: Slots::default() });
+    let app = Arc::new(App {
+        server: Arc::clone(server),
+        exchanges: Slots::default(),
+        reviews: Slots::default(),
+        repeats: Default::default(),
+    });
     let mut routes = routes.with_state(Arc::clone(&app));
     if settings.ops_listen.is_none() {
         routes = routes.merge(operations(server));

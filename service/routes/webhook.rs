@@ -29,7 +29,7 @@ pub struct Webhook<'c> {
     pub call: Call,
     pub cluster: &'c Cluster,
     pub settings: &'c ClusterSettings,
-    body: Bytes,
+    pub body: Bytes,
 }
 
 /// The label of the metric, and the answer.

@@ -113,6 +113,7 @@ fn config(site: &Site<'_>, has_tls: bool) -> Result<Value> {
         "opsListen": options.sidecar_ops_listen,
         "tls": has_tls.then(|| json!({"certFile": "loopback.crt", "keyFile": "loopback.key"})),
         "maxStaleness": file.max_staleness.map(|span| span.to_string()),
+        "keys": file.keys.as_ref().and_then(|keys| keys.rotate_every).map(|span| json!({"rotateEvery": span.to_string()})),
         "maxInFlight": file.max_in_flight,
         // The apiserver goes on asking while it drains, and both get SIGTERM at once.
         "shutdownDelay": "20s",

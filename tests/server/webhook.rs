@@ -114,3 +114,24 @@ async fn a_cluster_may_demand_its_apiservers_token_or_certificate() {
     Answer::to(review(&certified, "by-other-ca")).await.says(401, "not from the cluster's callerCaFile");
     assert!(!brevet.process.stdout().contains("-secret"));
 }
+
+#[tokio::test]
+async fn a_repeated_access_review_answers_to_its_own_cluster_and_the_config_of_now() {
+    let (_idp, mut brevet) =
+        start(|setup| setup.with("clusters", json!({"name": "plane", "authorizes": true, "agents": true}))).await;
+    let spec = json!({"user": "system:karmada:agent:m1", "nonResourceAttributes": {"verb": "get", "path": "/api"}});
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+    let (http, url) = (brevet.http.clone(), brevet.url.clone());
+    let is_allowed = async |cluster: &str| {
+        let request = http.post(format!("{url}/clusters/{cluster}/subjectaccessreview")).json(&review);
+        Answer::to(request).await.expect(200)["status"]["allowed"] == true
+    };
+    for (cluster, expected) in
+        [("plane", true), ("plane", true), ("karmada", false), ("karmada", false), ("plane", true)]
+    {
+        assert_eq!(is_allowed(cluster).await, expected);
+    }
+    brevet.setup.config["clusters"][1]["agents"] = false.into();
+    brevet.setup.save();
+    until("the reload", async || !is_allowed("plane").await).await;
+}
