@@ -46,10 +46,10 @@ pub fn quoted(text: &str) -> String {
     format!("'{}{}'", printable(kept), if kept.len() < text.len() { "..." } else { "" })
 }
 
-/// Whether the text holds what may be a JWT, whose header and payload both start with `{"` in base64.
+/// Whether the text holds what may be a JWT, whose header starts with `{"` in base64 and its payload too, or is `{}`.
 pub fn looks_like_token(text: &str) -> bool {
-    let payload = text.split_once("eyJ").and_then(|(_, rest)| rest.split_once(".eyJ"));
-    payload.is_some_and(|(_, rest)| rest.contains('.'))
+    let rest = text.split_once("eyJ").map_or("", |(_, rest)| rest);
+    rest.contains(".e30.") || rest.split_once(".eyJ").is_some_and(|(_, payload)| payload.contains('.'))
 }
 
 /// The known word that is closest to a mistyped one.

@@ -76,7 +76,8 @@ async fn the_rate_limit_is_shared_through_redis_and_kept_by_each_replica_without
     let (idp, mut redis) = tokio::join!(Idp::start(), Redis::start());
     let setup = Setup::new(&idp).set("rateLimit", json!({"perSubject": "3/h"})).set("redis", redis.url());
     let database = format!("sqlite:{}", setup.folder.path("brevet.db"));
-    let [one, two] = start_replicas(&setup.set("database", database)).await;
+    let setup = setup.set("database", database);
+    let [one, two] = start_replicas(&setup).await;
     let is_shared = async || granted(&[&one, &two], &idp, &format!("s{}", fastrand::u64(..)), TARGET).await == 3;
     until("a shared limit", is_shared).await;
 

@@ -29,6 +29,8 @@ impl Hsm {
     }
 
     pub async fn add_key(&self, label: &str, key: [u8; 32]) {
+        // softhsm2-util reads the key as a line of text, and would cut it short at either byte.
+        let key = key.map(|byte| if matches!(byte, 0 | b'\n') { b'x' } else { byte });
         let (file, id) = (self.folder.write("import", key), format!("{:08x}", fastrand::u32(..)));
         self.util(&["--import", &file, "--aes", "--token", "brevet", "--label", label, "--id", &id]).await;
         fs::remove_file(file).unwrap();
