@@ -6,12 +6,10 @@ use prometheus_client::{
 };
 
 use super::config::Loaded;
+use crate::observe::Tally;
 
-const OUTCOMES: [&str; 4] = ["approved", "denied", "signed", "failed"];
-
-#[derive(Default)]
 pub struct Metrics {
-    requests: Family<[(&'static str, &'static str); 1], Counter>,
+    requests: Tally,
     /// Labelled, so that an approver without a CA has no such series for an alert to misread.
     ca_expiry: Family<[(&'static str, String); 1], Gauge>,
     pub errors: Counter,
@@ -20,10 +18,13 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
-        let (metrics, registry) = (Self::default(), registry.sub_registry_with_prefix("approver"));
-        for outcome in OUTCOMES {
-            metrics.requests.get_or_create(&[("outcome", outcome)]).inc_by(0);
-        }
+        let metrics = Self {
+            requests: Tally::new("outcome", &["approved", "denied", "signed", "failed"]),
+            ca_expiry: Family::default(),
+            errors: Counter::default(),
+            reload_failures: Counter::default(),
+        };
+        let registry = registry.sub_registry_with_prefix("approver");
         registry.register("requests", "Requests that this replica moved on", metrics.requests.clone());
         registry.register("errors", "Failures to watch or to answer requests", metrics.errors.clone());
         registry.register("reload_failures", "Configs that were refused on reload", metrics.reload_failures.clone());
@@ -33,7 +34,7 @@ impl Metrics {
 
     /// Counts an audit event such as `csr.signed`.
     pub fn count(&self, event: &'static str) {
-        self.requests.get_or_create(&[("outcome", event.trim_start_matches("csr."))]).inc();
+        self.requests.count(event.trim_start_matches("csr."));
     }
 
     pub fn describe(&self, loaded: &Loaded) {

@@ -1,19 +1,22 @@
 //! What the gate counts. Every label's value is one of a few fixed words.
 
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    metrics::{gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
 
-pub type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
+use crate::observe::Tally;
+
+const RESULTS: [&str; 7] =
+    ["forwarded", "bad_request", "unauthorized", "forbidden", "crowded", "unavailable", "apiserver_error"];
 
 #[derive(Clone)]
 pub struct Metrics {
-    pub requests: Labelled,
+    pub requests: Tally,
     pub open_requests: Gauge,
-    pub cut_requests: Labelled,
+    pub cut_requests: Tally,
     pub tokens: Gauge,
-    pub reviews: Labelled,
+    pub reviews: Tally,
     pub review_seconds: Histogram,
     pub server_reachable: Gauge,
 }
@@ -21,11 +24,11 @@ pub struct Metrics {
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self {
-            requests: Labelled::default(),
+            requests: Tally::new("result", &RESULTS),
             open_requests: Gauge::default(),
-            cut_requests: Labelled::default(),
+            cut_requests: Tally::new("cause", &["refused", "expired", "unconfirmed"]),
             tokens: Gauge::default(),
-            reviews: Labelled::default(),
+            reviews: Tally::new("result", &["accepted", "refused", "failed"]),
             review_seconds: Histogram::new([0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5]),
             server_reachable: Gauge::default(),
         };

@@ -41,7 +41,7 @@ impl Proxy {
     pub async fn answer(&self, request: Request<Incoming>) -> Response {
         let outcome = self.admit(request).await;
         let result = outcome.as_ref().map_or_else(Refusal::label, |_| "forwarded");
-        self.metrics.requests.get_or_create(&[("result", result)]).inc();
+        self.metrics.requests.count(result);
         outcome.into_response()
     }
 

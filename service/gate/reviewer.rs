@@ -74,7 +74,7 @@ impl Reviewer {
             Ok(Err(_)) => "refused",
             Err(_) => "failed",
         };
-        self.metrics.reviews.get_or_create(&[("result", result)]).inc();
+        self.metrics.reviews.count(result);
         self.metrics.review_seconds.observe(started.elapsed().as_secs_f64());
         self.report(answer.as_ref().err());
         answer.ok()

@@ -118,7 +118,7 @@ impl Tokens {
         let end = self.follow(token, text, identity, asked).await;
         let (open, cause) = (token.passes(), end.cause());
         if open > 0 {
-            self.metrics.cut_requests.get_or_create(&[("cause", cause)]).inc_by(open);
+            self.metrics.cut_requests.add(cause, open);
             (line["requests"], line["cause"]) = (open.into(), cause.into());
             audit::note("gate.cut", &line);
         } else if let End::Refused(reason) = &end {

@@ -12,6 +12,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use crate::observe::Tally;
+
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 #[derive(Clone)]
@@ -19,7 +21,7 @@ pub struct Metrics {
     pub back_end_up: Gauge,
     calls: Family<Labels<2>, Counter>,
     seconds: Family<Labels<1>, Histogram>,
-    reloads: Family<Labels<1>, Counter>,
+    reloads: Tally,
 }
 
 impl Metrics {
@@ -28,8 +30,15 @@ impl Metrics {
             back_end_up: Gauge::default(),
             calls: Family::default(),
             seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 4.0, 8))),
-            reloads: Family::default(),
+            reloads: Tally::new("result", &["ok", "failed"]),
         };
+        // As in a `Tally`, every series is there from the start.
+        for call in ["status", "encrypt", "decrypt"] {
+            drop(metrics.seconds.get_or_create(&[("call", call)]));
+            for result in ["ok", "refused", "unavailable"] {
+                drop(metrics.calls.get_or_create(&[("call", call), ("result", result)]));
+            }
+        }
         let registry = registry.sub_registry_with_prefix("kms");
         registry.register("back_end_up", "1 if the last round trip worked", metrics.back_end_up.clone());
         registry.register("calls", "Calls on the socket", metrics.calls.clone());
@@ -44,6 +53,6 @@ impl Metrics {
     }
 
     pub fn count_reload(&self, worked: bool) {
-        self.reloads.get_or_create(&[("result", if worked { "ok" } else { "failed" })]).inc();
+        self.reloads.count(if worked { "ok" } else { "failed" });
     }
 }

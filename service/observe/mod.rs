@@ -4,3 +4,6 @@ pub mod audit;
 pub mod logs;
 pub mod ops;
 mod sink;
+mod tally;
+
+pub use self::tally::Tally;

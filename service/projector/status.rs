@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
     encoding::DescriptorEncoder,
-    metrics::{MetricType, counter::Counter, family::Family, gauge::ConstGauge},
+    metrics::{MetricType, counter::Counter, gauge::ConstGauge},
     registry::Registry,
 };
 
 use crate::{
     client::{self, renewal::Lease},
-    observe::ops,
+    observe::{Tally, ops},
 };
 
 /// Longer than the longest wait between two tries. A watch that resumes says nothing, so silence is recovery.
@@ -40,10 +40,10 @@ pub enum Outcome {
 /// The label of each [`Outcome`], in its order.
 const RESULTS: [&str; 7] = ["ok", "refused", "company_jwt", "rate_limited", "unavailable", "conflict", "write_failed"];
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Status {
     pub revoked: Counter,
-    renewals: Family<[(&'static str, &'static str); 1], Counter>,
+    renewals: Tally,
     check_errors: Counter,
     check_error_logged: Mutex<Option<Instant>>,
     watch_errors: Counter,
@@ -67,12 +67,19 @@ struct Watch {
 
 impl Status {
     pub fn new(watches: usize) -> Self {
-        Self { watches: Mutex::new(vec![Watch::default(); watches]), ..Self::default() }
+        Self {
+            revoked: Counter::default(),
+            renewals: Tally::new("result", &RESULTS),
+            check_errors: Counter::default(),
+            check_error_logged: Mutex::default(),
+            watch_errors: Counter::default(),
+            watches: Mutex::new(vec![Watch::default(); watches]),
+            secrets: Mutex::default(),
+            usernames: Mutex::default(),
+        }
     }
 
     pub fn register(self: &Arc<Self>, registry: &mut Registry) {
-        // Every series starts at zero, so that an alert sees the first failure as an increase.
-        RESULTS.iter().for_each(|result| drop(self.renewals.get_or_create(&[("result", *result)])));
         registry.register("renewals", "Attempts to put a token in a Secret", self.renewals.clone());
         registry.register("revoked", "Tokens found dead before their time", self.revoked.clone());
         registry.register("check_errors", "Failures to ask whether a token still works", self.check_errors.clone());
@@ -81,7 +88,7 @@ impl Status {
     }
 
     pub fn count_renewal(&self, outcome: Outcome) {
-        self.renewals.get_or_create(&[("result", RESULTS[outcome as usize])]).inc();
+        self.renewals.count(RESULTS[outcome as usize]);
     }
 
     pub fn check_failed(&self, error: &client::Error) {

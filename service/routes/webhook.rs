@@ -16,8 +16,8 @@ use super::{
 use crate::{
     agents,
     config::{Config, clusters::ClusterSettings},
+    observe::Tally,
     policy::Cluster,
-    server::metrics::Tally,
     support::text::quoted,
 };
 
@@ -50,6 +50,12 @@ pub fn conclude(tally: &Tally, outcome: Result<Outcome, Problem>) -> Response {
     });
     tally.count(result);
     response
+}
+
+/// The one of `known` that a review asks in, and so is answered in.
+pub fn version(known: &[&'static str], asked: &str) -> Result<&'static str, Problem> {
+    let version = known.iter().copied().find(|version| *version == asked);
+    version.ok_or_else(|| Problem::bad_request(format!("apiVersion must be {}", known.join(" or "))))
 }
 
 impl<'c> Webhook<'c> {

@@ -21,7 +21,10 @@ use prometheus_client::{
 use super::Server;
 use crate::{
     keys::Stage,
-    observe::ops::{self, encode},
+    observe::{
+        Tally,
+        ops::{self, encode},
+    },
     support::clock,
 };
 
@@ -43,12 +46,6 @@ pub struct Metrics {
     pub seal_up: Gauge,
     pub clock_offset: Gauge,
     durations: [Histogram; ROUTES.len()],
-}
-
-/// A counter with one label whose values are all known. Each is exposed from the start, so a rate sees the first event.
-pub struct Tally {
-    label: &'static str,
-    counters: Vec<(&'static str, Counter)>,
 }
 
 impl Default for Metrics {
@@ -89,13 +86,13 @@ impl Metrics {
     }
 
     fn encode(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
-        self.exchanges.encode(encoder, "exchanges", "Token exchanges.")?;
-        self.reviews.encode(encoder, "reviews", "TokenReviews.")?;
-        self.access_reviews.encode(encoder, "access_reviews", "SubjectAccessReviews.")?;
-        self.admission_reviews.encode(encoder, "admission_reviews", "AdmissionReviews.")?;
-        self.revocations.encode(encoder, "revocations", "Revocations that this replica stored.")?;
-        self.reloads.encode(encoder, "config_reloads", "Reloads of the config.")?;
-        self.responses.encode(encoder, "http_responses", "Answers on every route.")?;
+        encode(encoder, "exchanges", "Token exchanges.", self.exchanges.clone())?;
+        encode(encoder, "reviews", "TokenReviews.", self.reviews.clone())?;
+        encode(encoder, "access_reviews", "SubjectAccessReviews.", self.access_reviews.clone())?;
+        encode(encoder, "admission_reviews", "AdmissionReviews.", self.admission_reviews.clone())?;
+        encode(encoder, "revocations", "Revocations that this replica stored.", self.revocations.clone())?;
+        encode(encoder, "config_reloads", "Reloads of the config.", self.reloads.clone())?;
+        encode(encoder, "http_responses", "Answers on every route.", self.responses.clone())?;
         let durations = ROUTES.into_iter().zip(self.durations.iter().cloned());
         family(
             encoder,
@@ -119,22 +116,6 @@ impl Metrics {
         )?;
         encode(encoder, "seal_up", "0 if the seal failed when it was last used.", self.seal_up.clone())?;
         encode(encoder, "clock_offset_seconds", "This replica's clock less the database's.", self.clock_offset.clone())
-    }
-}
-
-impl Tally {
-    pub fn new(label: &'static str, values: &[&'static str]) -> Self {
-        Self { label, counters: values.iter().map(|value| (*value, Counter::default())).collect() }
-    }
-
-    pub fn count(&self, value: &str) {
-        let counter = self.counters.iter().find(|(known, _)| *known == value);
-        debug_assert!(counter.is_some(), "{value} is not a value of {}", self.label);
-        counter.map(|(_, counter)| counter.inc());
-    }
-
-    pub fn encode(&self, encoder: &mut DescriptorEncoder, name: &str, help: &str) -> fmt::Result {
-        family(encoder, name, help, MetricType::Counter, self.label, self.counters.iter().cloned())
     }
 }
 

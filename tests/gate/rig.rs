@@ -214,10 +214,10 @@ impl Gate {
         command
     }
 
-    /// A series without its `brevet_gate_`. One that has not been counted yet is 0.
+    /// A series without its `brevet_gate_`.
     pub async fn metric(&self, series: &str) -> f64 {
         let exposition = Answer::to(self.http1.get(format!("{}/metrics", self.ops))).await.text;
-        metric(&exposition, &format!("brevet_gate_{series}")).unwrap_or(0.0)
+        metric(&exposition, &format!("brevet_gate_{series}")).unwrap()
     }
 
     /// Waits for the audit line that says that this token's requests were cut.

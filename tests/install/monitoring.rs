@@ -143,12 +143,7 @@ pub fn all_that_is_named_is_exposed(pages: &[String]) {
         assert!(!series.is_empty(), "no process exposes {}", &found[1]);
         for wanted in matcher.captures_iter(&found[0]) {
             for value in wanted[2].split('|') {
-                if found[1].starts_with("brevet_gate_") {
-                    // The gate exposes a label's value only once it has occurred.
-                    assert_contains(&read("docs/gate.md"), &format!("`{value}`"));
-                } else {
-                    assert_contains(&series.join("\n"), &format!(r#"{}="{value}""#, &wanted[1]));
-                }
+                assert_contains(&series.join("\n"), &format!(r#"{}="{value}""#, &wanted[1]));
             }
         }
     }
