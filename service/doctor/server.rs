@@ -14,12 +14,7 @@ use crate::{
     client::{Client, Issued, Kind, renewal::Lease},
     net::outbound,
     support::{self, duration::Span, text::quoted},
-    tokens::{
-        Claims,
-        company::Unverified,
-        jwks::KeySet,
-        jws::{Parts, decode_json},
-    },
+    tokens::{Claims, company::Unverified, jwks::KeySet, jws::unverified_claims},
 };
 
 /// The one token that `doctor` gets, tries and revokes.
@@ -136,7 +131,7 @@ async fn exchange(options: &Options) -> Result<Trial, Finding> {
             };
             Finding::failed(cause, error, mend)
         })?;
-    match Parts::split(&token).and_then(|parts| decode_json(parts.payload)) {
+    match unverified_claims(&token) {
         Some(claims) => Ok(Trial { token, claims, lease, was_given_back: false }),
         None => Err(Finding::failed("not-brevet", "the answer is not a token of Brevet's", "check --server")),
     }

@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use base64::prelude::*;
 use futures_util::FutureExt;
 use jiff::Timestamp;
 use prometheus_client::metrics::gauge::Gauge;
@@ -21,6 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{refusal::Refusal, user::Identity};
+use crate::tokens::{self, jws::unverified_claims};
 
 #[derive(Default)]
 pub struct Token {
@@ -73,12 +73,7 @@ impl Token {
             #[serde(rename = "brevet")]
             _brevet: IgnoredAny,
         }
-        let json = text
-            .split('.')
-            .nth(1)
-            .filter(|_| text.len() <= crate::tokens::LARGEST)
-            .and_then(|payload| BASE64_URL_SAFE_NO_PAD.decode(payload).ok());
-        let payload = json.and_then(|json| serde_json::from_slice::<Payload>(&json).ok());
+        let payload = Some(text).filter(|text| text.len() <= tokens::LARGEST).and_then(unverified_claims::<Payload>);
         match payload.and_then(|payload| Timestamp::from_second(payload.exp).ok()) {
             Some(expires) if expires > Timestamp::now() => Ok(Self { expires, ..Self::default() }),
             Some(_) => Err(End::Expired.into()),

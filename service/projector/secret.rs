@@ -9,7 +9,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
-use crate::support::{clock, text::quoted};
+use crate::{
+    support::{clock, text::quoted},
+    tokens::jws::unverified_claims,
+};
 
 pub const SELECTOR: &str = "brevet.dev/token=true";
 const CLUSTER: &str = "brevet.dev/cluster";
@@ -121,7 +124,7 @@ impl Token {
         if text.len() > 32 << 10 || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return None;
         }
-        let claims = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(text.split('.').nth(1)?).ok()?).ok()?;
+        let claims = unverified_claims(text)?;
         Some(Self { text: Zeroizing::new(text.to_owned()), claims })
     }
 

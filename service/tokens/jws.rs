@@ -32,3 +32,8 @@ impl<'a> Parts<'a> {
 pub fn decode_json<T: serde::de::DeserializeOwned>(part: &str) -> Option<T> {
     serde_json::from_slice(&BASE64.decode(part).ok()?).ok()
 }
+
+/// What a token says of itself, which anybody could have written.
+pub fn unverified_claims<T: serde::de::DeserializeOwned>(token: &str) -> Option<T> {
+    decode_json(Parts::split(token)?.payload)
+}
