@@ -138,7 +138,7 @@ impl Config {
         Ok(Policy { own_signer, rules })
     }
 
-    fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         for rule in &self.rules {
             let mut warn = |what: String| warnings.push(format!("rule {}: {what}", quoted(&rule.name)));

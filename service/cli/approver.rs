@@ -80,7 +80,7 @@ struct Explain {
 
 pub async fn run(args: Args) -> Result<()> {
     match args.command {
-        Some(Command::Check { config }) => check(&config),
+        Some(Command::Check { config }) => check(&config, false),
         Some(Command::Explain(args)) => explain(*args),
         None => {
             let config = args.config.context("--config is required")?;
@@ -90,12 +90,19 @@ pub async fn run(args: Args) -> Result<()> {
     }
 }
 
-pub fn check(path: &Path) -> Result<()> {
-    let Loaded { policy, authority, warnings } = Loaded::from_file(path, clock::now())?;
+pub fn check(path: &Path, skips_files: bool) -> Result<()> {
+    let Loaded { policy, authority, warnings } = if skips_files {
+        let config = Config::read(path)?;
+        Loaded { policy: config.policy()?, authority: None, warnings: config.warnings() }
+    } else {
+        Loaded::from_file(path, clock::now())?
+    };
     warnings.iter().for_each(output::warn);
-    let signing = policy.own_signer.zip(authority).map_or("no signer of its own".to_owned(), |(name, authority)| {
-        format!("signs for {} until {}", quoted(&name), clock::rfc3339(authority.not_after))
-    });
+    let signing = match (&policy.own_signer, authority) {
+        (Some(name), Some(ca)) => format!("signs for {} until {}", quoted(name), clock::rfc3339(ca.not_after)),
+        (Some(name), None) => format!("signs for {} with a CA that was not read", quoted(name)),
+        (None, _) => "no signer of its own".to_owned(),
+    };
     let count = policy.rules.len();
     output::line(format!("{} is valid: {count} rule{}, {signing}", shown(path), if count == 1 { "" } else { "s" }))
 }

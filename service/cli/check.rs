@@ -22,7 +22,7 @@ pub fn run(args: Args) -> Result<()> {
     let path = &args.config.path;
     // A pipe can be read only once.
     if path.is_file() && approver::recognises(&files::read(path)?) {
-        return super::approver::check(path);
+        return super::approver::check(path, args.skip_files);
     }
     let config = Config::load(path, if args.skip_files { Reach::ConfigOnly } else { Reach::Everything })?;
     let settings = &config.settings;

@@ -62,14 +62,18 @@ fn unknown_cluster(config: &Config, rule: &Rule) -> Option<String> {
 }
 
 fn unenforced_confinement(config: &Config, rule: &Rule) -> Option<String> {
-    let mut clusters = config.policy.clusters.all().iter().filter(|cluster| rule.confine && !cluster.authorizes);
+    let only_audits = |name: &str| config.clusters.get(name).is_some_and(|settings| settings.audit_only);
+    let clusters = config.policy.clusters.all().iter();
+    let mut clusters = clusters.filter(|cluster| rule.confine && (!cluster.authorizes || only_audits(&cluster.name)));
     let cluster = clusters.find(|cluster| {
         let mut patterns =
             rule.targets.iter().filter(|pattern| pattern.cluster().is_none_or(|at| at.matches(&cluster.name)));
         patterns.any(|pattern| cluster.accepts.iter().any(|accepted| accepted.overlaps(pattern)))
     })?;
-    Some(format!(
-        "the cluster {} will refuse the confined tokens of the rule {} until it has `authorizes: true`",
-        cluster.name, rule.name
-    ))
+    let (name, tokens) = (&cluster.name, format!("the confined tokens of the rule {}", rule.name));
+    Some(if cluster.authorizes {
+        format!("the cluster {name} has auditOnly, so only RBAC limits {tokens} there")
+    } else {
+        format!("the cluster {name} will refuse {tokens} until it has `authorizes: true`")
+    })
 }

@@ -131,6 +131,16 @@ async fn check_names_each_mistake_and_warns_of_open_rules() {
 }
 
 #[tokio::test]
+async fn skip_files_checks_the_rules_where_the_ca_is_not_at_hand() {
+    let rules = Rules::default().set("when", true);
+    std::fs::remove_file(rules.folder.path("ca.key")).unwrap();
+    assert_contains(&check(&rules).await.failed(), "ca.key");
+    let report = run(brevet().args(["check", "--skip-files", "--config", &rules.save()])).await;
+    assert_contains(&report.stderr, "never looks at the requester");
+    assert_contains(&report.ok(), "a CA that was not read");
+}
+
+#[tokio::test]
 async fn check_refuses_a_ca_that_cannot_sign() {
     let (rules, key) = (Rules::default(), KeyPair::generate().unwrap());
     rules.folder.write("ca.key", key.serialize_pem());

@@ -105,6 +105,10 @@ async fn check_warns_of_what_is_allowed_but_unwise() {
         assert_contains(&checked.stderr, words);
     }
     checked.ok();
+    let confined = CONFIG.replace("ttl: 90m", "confine: true").replace("accepts:", "authorizes: true\n    accepts:");
+    assert_eq!(on(&confined, &["check"]).await.stderr, "");
+    let audited = confined.replace("accepts:", "auditOnly: true\n    accepts:");
+    assert_contains(&on(audited, &["check"]).await.stderr, "only RBAC limits the confined tokens of the rule teams");
 }
 
 #[tokio::test]
