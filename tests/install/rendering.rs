@@ -114,7 +114,9 @@ async fn the_public_ingress_has_discovery_and_the_keys_and_nothing_else() {
         assert!(items(&rule["http"]["paths"]).iter().all(|path| path["pathType"] == "Exact"));
         let paths: Vec<_> = items(&rule["http"]["paths"]).iter().map(|path| text(&path["path"])).collect();
         let routes = ["/.well-known/openid-configuration", "/.well-known/oauth-authorization-server", "/jwks"];
-        assert_eq!(paths, routes.map(|route| format!("{base}{route}")));
+        let mut expected = routes.map(|route| format!("{base}{route}")).to_vec();
+        expected.extend((!base.is_empty()).then(|| format!("/.well-known/oauth-authorization-server{base}")));
+        assert_eq!(paths, expected);
 
         let server = Setup::new(&idp).set("issuer", issuer).start().await;
         let get = async |path: &str| {

@@ -42,6 +42,6 @@ spec:
 {{- end -}}
 
 {{- if .Values.publicIngress.enabled -}}
-{{- $paths := list (printf "%s/.well-known/openid-configuration" $base) (printf "%s/.well-known/oauth-authorization-server" $base) (printf "%s/jwks" $base) -}}
+{{- $paths := list (printf "%s/.well-known/openid-configuration" $base) (printf "%s/.well-known/oauth-authorization-server" $base) (printf "%s/jwks" $base) $metadata | uniq -}}
 {{- include "brevet.ingress" (dict "root" . "values" .Values.publicIngress "suffix" "-public" "host" $host "paths" $paths "pathType" "Exact") -}}
 {{- end }}
