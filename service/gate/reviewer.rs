@@ -126,11 +126,11 @@ impl Reviewer {
     }
 
     /// Asks at the start, so that a wrong flag shows before the first caller comes, and then until Brevet answers, so
-    /// that a quiet gate does not report an outage that is over.
+    /// that a quiet gate does not report an outage that is over. A stale replica answers an empty token with 503.
     async fn probe(self: Arc<Self>) {
         loop {
             if self.metrics.server_reachable.get() == 0 {
-                self.report(self.ask("probe").await.as_ref().err());
+                self.report(self.ask("").await.as_ref().err());
             }
             tokio::time::sleep(RELOAD_INTERVAL).await;
         }

@@ -8,7 +8,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -41,6 +41,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 const LAST_CALL: Duration = Duration::from_secs(1);
 /// At a stop, how long requests in progress may take.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
+/// A younger connection ignores [`MoveOn`]. When every replica is stale, each request must not cost a handshake.
+const SHORTEST_STAY: Duration = Duration::from_secs(2);
 /// Descriptors that connections may not take, so that the database and the config can still be opened.
 const SPARE_DESCRIPTORS: u64 = 128;
 const MOST_CONNECTIONS: u64 = 50_000;
@@ -54,6 +56,11 @@ pub struct Peer {
     /// Lets whoever checks the chain remember, for this connection, that it passed.
     pub verified: AtomicU64,
 }
+
+/// As an extension of a response, ends its connection gracefully. A Service moves only new connections to another
+/// replica, and a busy caller never opens one by itself.
+#[derive(Clone)]
+pub struct MoveOn;
 
 /// What a listener serves: an axum `Router`, or any `tower` service that cannot fail.
 pub trait Handler:
@@ -155,10 +162,11 @@ async fn handshake(
     converse(Box::new(stream), peer, is_http2, handler, stop).await;
 }
 
-#[derive(Default)]
 struct Activity {
+    opened: Instant,
     asked: AtomicBool,
-    closing: AtomicBool,
+    /// This connection's own.
+    stop: CancellationToken,
 }
 
 async fn converse(
@@ -168,14 +176,18 @@ async fn converse(
     handler: impl Handler,
     stop: CancellationToken,
 ) {
-    let (peer, activity) = (Arc::new(peer), Arc::new(Activity::default()));
+    let activity = Activity { opened: Instant::now(), asked: AtomicBool::new(false), stop: stop.clone() };
+    let (peer, activity) = (Arc::new(peer), Arc::new(activity));
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(Arc::clone(&peer));
         activity.asked.store(true, Relaxed);
         let (answer, activity) = (handler.clone().oneshot(request), Arc::clone(&activity));
         async move {
             let Ok(mut response) = answer.await;
-            if activity.closing.load(Relaxed) && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            if response.extensions().get::<MoveOn>().is_some() && activity.opened.elapsed() > SHORTEST_STAY {
+                activity.stop.cancel();
+            }
+            if !is_http2 && activity.stop.is_cancelled() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok::<Response, Infallible>(response)
@@ -210,7 +222,6 @@ async fn converse(
         if ended(connection.as_mut(), stop.cancelled()).await {
             return;
         }
-        activity.closing.store(true, Relaxed);
         if !ended(connection.as_mut(), sleep(LAST_CALL)).await {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;

@@ -3,7 +3,7 @@
 //! An apiserver takes an error as no opinion and lets RBAC decide. So this route never sheds load, and whatever it
 //! cannot tell, it denies.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Display};
 
 use axum::{
     extract::{Request, State},
@@ -17,7 +17,7 @@ use super::{
     App, Shared, call,
     problem::Problem,
     requester::{Credential, Extra, Strings},
-    webhook::{Denial, Outcome, REVIEW_BODY, Webhook, conclude},
+    webhook::{Denial, Outcome, REVIEW_BODY, Webhook, conclude, version},
 };
 use crate::{
     agents::{self, Agent, Resource, Verdict},
@@ -117,7 +117,7 @@ struct Status {
 pub async fn review(State(app): Shared, request: Request) -> Response {
     let live = app.server.live_owned();
     let outcome = match Webhook::open(&live.config, request, REVIEW_BODY).await {
-        Ok(webhook) => answer(&app, &live.config, &webhook),
+        Ok(webhook) => answer(&app, &live.config, &webhook).await,
         Err(problem) if matches!(problem.status, 401 | 404) => Err(problem),
         // A client can make its own review too large, with a long selector.
         Err(unread) => Ok(("invalid", reply(None, Status::denied(&format!("the access review: {}", unread.detail))))),
@@ -125,7 +125,7 @@ pub async fn review(State(app): Shared, request: Request) -> Response {
     conclude(&app.server.metrics.access_reviews, outcome)
 }
 
-fn answer(app: &App, config: &Config, webhook: &Webhook<'_>) -> Result<Outcome, Problem> {
+async fn answer(app: &App, config: &Config, webhook: &Webhook<'_>) -> Result<Outcome, Problem> {
     let place = (config.hash.as_str(), webhook.cluster.name.as_str());
     if let Some(repeat) = app.repeats.get(place, &webhook.body)
         && repeat.holds(|token| check(app, config, webhook, &Credential::Token(*token)).is_ok())
@@ -134,19 +134,21 @@ fn answer(app: &App, config: &Config, webhook: &Webhook<'_>) -> Result<Outcome, 
         return Ok((if repeat.is_allowed { "allowed" } else { "no_opinion" }, reply(Some(repeat.api_version), status)));
     }
     let AccessReview { api_version, spec } = webhook.parse("SubjectAccessReview")?;
-    let Some(api_version) = VERSIONS.into_iter().find(|known| *known == api_version) else {
-        return Err(Problem::bad_request(format!("apiVersion must be {}", VERSIONS.join(" or "))));
-    };
+    let api_version = version(&VERSIONS, &api_version)?;
     let (username, request) = (&*spec.user, spec.request());
     let credential = Credential::of(username, &spec.groups, spec.extra.as_ref());
     let (settings, token) = (webhook.settings, credential.token());
+    let key_known = match token {
+        Some(token) => app.server.catch_up_with(config, token).await.map_err(refused),
+        None => Ok(()),
+    };
     let deny = |reason: &str, is_enforced: bool| {
         let denial = Denial { username, jti: token.map(|token| token.id), request: &request, reason };
         webhook.audit(config, if is_enforced { "access.denied" } else { "access.would_deny" }, denial);
         if is_enforced { ("denied", Status::denied(reason)) } else { ("would_deny", Status::default()) }
     };
 
-    let (result, status) = if let Err(why) = check(app, config, webhook, &credential) {
+    let (result, status) = if let Err(why) = key_known.and_then(|()| check(app, config, webhook, &credential)) {
         deny(&why, true)
     } else if matches!(credential, Credential::GroupOnly) && !may_be_proxied(webhook, username) {
         let why = "the user has a brevet: group but no token that can be checked. If this is Karmada's cluster proxy, \
@@ -172,13 +174,17 @@ fn check(app: &App, config: &Config, webhook: &Webhook<'_>, credential: &Credent
         webhook.cluster.admit(token)
     };
     match credential {
-        Credential::Token(token) => works(token).map_err(|why| format!("the token is refused: {why}")),
+        Credential::Token(token) => works(token).map_err(refused),
         Credential::Unreadable => {
             Err("the user's brevet.dev/ extras are not as a review gave them: a proxy must pass each on once"
                 .to_owned())
         }
         Credential::GroupOnly | Credential::Other => Ok(()),
     }
+}
+
+fn refused(why: impl Display) -> String {
+    format!("the token is refused: {why}")
 }
 
 /// No agent comes through the proxy, and one without its token's state would pass for one with a certificate.

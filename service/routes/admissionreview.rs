@@ -16,7 +16,7 @@ use super::{
     Shared, call,
     problem::Problem,
     requester::{Credential, Extra, Strings},
-    webhook::{Denial, Outcome, Webhook, conclude},
+    webhook::{Denial, Outcome, Webhook, conclude, version},
 };
 use crate::{
     agents::{
@@ -107,9 +107,7 @@ pub async fn review(State(app): Shared, request: Request) -> Response {
 
 fn answer(config: &Config, webhook: &Webhook<'_>) -> Result<Outcome, Problem> {
     let AdmissionReview { api_version, request: attempt } = webhook.parse("AdmissionReview")?;
-    if api_version != VERSION {
-        return Err(Problem::bad_request(format!("apiVersion must be {VERSION}")));
-    }
+    let api_version = version(&[VERSION], &api_version)?;
     let UserInfo { username, groups, extra } = &attempt.user_info;
     let credential = Credential::of(username, groups, extra.as_ref());
     let agent = Agent::of(username, !matches!(credential, Credential::Other)).filter(|_| attempt.operation == "CREATE");
@@ -136,7 +134,7 @@ fn answer(config: &Config, webhook: &Webhook<'_>) -> Result<Outcome, Problem> {
             webhook.audit(config, event, Denial { username, jti, request, reason: &reason });
         }
     }
-    let answer = AdmissionReviewAnswer { api_version: VERSION, kind: "AdmissionReview", response };
+    let answer = AdmissionReviewAnswer { api_version, kind: "AdmissionReview", response };
     Ok((result, call::json(StatusCode::OK, &answer)))
 }
 

@@ -1,4 +1,5 @@
 //! What every request passes through: it gets an id, it is timed, and the busiest routes skip the router.
+//! A replica that is stale sends its callers on to another.
 
 use std::{convert::Infallible, sync::Arc, time::Instant};
 
@@ -14,7 +15,7 @@ use super::{
     token, tokenreview,
 };
 use crate::{
-    net::listener::Handler,
+    net::listener::{Handler, MoveOn},
     server::{Role, metrics::Metrics},
 };
 
@@ -45,6 +46,9 @@ pub fn front(app: Arc<App>, routes: Router) -> impl Handler {
             };
             let mut response = answer.await;
             response.headers_mut().insert(REQUEST_ID, id);
+            if app.server.snapshot(&app.server.live().config).is_err() {
+                response.extensions_mut().insert(MoveOn);
+            }
             app.server.metrics.observe(route, response.status().as_u16(), started.elapsed());
             Ok::<_, Infallible>(response)
         }

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use super::{
     App, Shared, call,
     problem::Problem,
-    webhook::{REVIEW_BODY, Webhook},
+    webhook::{Outcome, REVIEW_BODY, Webhook, version},
 };
 use crate::{
     config::Config,
@@ -65,9 +65,6 @@ struct Status<'a> {
     error: Option<String>,
 }
 
-/// The label of the metric, and the answer.
-type Outcome = (&'static str, Response);
-
 /// The apiserver's token webhook
 #[utoipa::path(
     post, path = "/clusters/{name}/tokenreview", tag = "webhooks", operation_id = "tokenreview",
@@ -97,13 +94,13 @@ pub async fn review(State(app): Shared, request: Request) -> Response {
 async fn answer(app: &App, config: &Config, request: Request) -> Result<Outcome, Problem> {
     let webhook = Webhook::open(config, request, REVIEW_BODY).await?;
     let TokenReview { api_version, spec } = webhook.parse("TokenReview")?;
-    if !VERSIONS.contains(&&*api_version) {
-        return Err(Problem::bad_request(format!("apiVersion must be {}", VERSIONS.join(" or "))));
-    }
-    let reply = |status| {
-        call::json(StatusCode::OK, &TokenReviewAnswer { api_version: &api_version, kind: "TokenReview", status })
-    };
+    let api_version = version(&VERSIONS, &api_version)?;
+    let reply = |status| call::json(StatusCode::OK, &TokenReviewAnswer { api_version, kind: "TokenReview", status });
 
+    // No apiserver sends an empty token. With one, the gate asks whether a real one could be judged.
+    if spec.token.is_empty() {
+        app.server.snapshot(config).map_err(Problem::unavailable)?;
+    }
     // A token that was seen before costs less than refusing it would, so it is never shed.
     let authentic = match app.server.recall(&spec.token) {
         Some(known) => Ok(known),

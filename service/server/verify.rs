@@ -118,7 +118,14 @@ impl Server {
         Ok(())
     }
 
-    /// Another replica may have rotated twice since this one last looked, so the store gets the last word.
+    /// For a token that another replica reviewed: what [`Server::authenticate`] would have done about an unknown key.
+    pub async fn catch_up_with(&self, config: &Config, token: &Facts<'_>) -> Result<(), Rejection> {
+        if self.keys.ring().get(token.key).is_some() {
+            return Ok(());
+        }
+        Box::pin(self.ask_store_for(config, token.key, token.expires)).await
+    }
+
     async fn look_for_key(&self, config: &Config, parts: Parts<'_>) -> Result<(), Rejection> {
         #[derive(Deserialize)]
         struct Header {
@@ -127,12 +134,17 @@ impl Server {
         let is_ours = |claims: &Claims| claims.iss == config.settings.issuer;
         let claims: Claims = decode_json(parts.payload).filter(is_ours).ok_or(Rejection::Foreign)?;
         let Header { kid } = decode_json(parts.header).ok_or(Dead::Forged)?;
-        // Nothing is verified yet, so the answer must tell nothing of whoever these claims name.
-        if let Err(refusal) = self.snapshot(config)?.check_key(&kid) {
+        self.ask_store_for(config, &kid, claims.exp).await
+    }
+
+    /// Another replica may have rotated twice since this one last looked, so the store gets the last word.
+    async fn ask_store_for(&self, config: &Config, key: &str, expires: i64) -> Result<(), Rejection> {
+        // Nothing is verified yet, so the answer must tell nothing of whoever the token names.
+        if let Err(refusal) = self.snapshot(config)?.check_key(key) {
             return Err(Dead::Revoked(refusal).into());
         }
-        if clock::now() >= claims.exp {
-            return Err(Dead::Expired(claims.exp).into());
+        if clock::now() >= expires {
+            return Err(Dead::Expired(expires).into());
         }
         let _place = self.verifier.waiting.try_acquire().map_err(|_| Rejection::Unsure)?;
         if self.mirror.refresh(LONGEST_WAIT).await { Ok(()) } else { Err(Rejection::Unsure) }

@@ -42,6 +42,25 @@ async fn a_token_is_denied_once_it_is_dead_or_its_extras_are_not_whole() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres and PgBouncer: tests/run"]
+async fn a_replica_that_has_not_heard_of_a_rotation_asks_before_it_denies() {
+    let (idp, postgres) = tokio::join!(Idp::start(), Postgres::start());
+    // Behind PgBouncer it hears of nothing until its next poll.
+    let ((_bouncer, url), setup) = (postgres.bouncer().await, rig::setup(&idp, json!({})));
+    let behind = setup.replica().set("database", url).start().await;
+    let current = setup.set("database", postgres.url()).start().await;
+    let (jwt, admin) = (idp.jwt(json!({})), current.admin_token(&idp).await);
+    for _ in 0..5 {
+        for _ in 0..2 {
+            let rotate = current.post("/admin/v1/keys/rotate").bearer_auth(&admin).json(&json!({"algorithm": "ES256"}));
+            Answer::to(rotate).await.expect(200);
+        }
+        let user = user_of(&current, &current.token(&jwt, "team-a/deployer").await).await;
+        assert_eq!(ask(&behind, &user, &list("pods", "team-a")).await, NO_OPINION);
+    }
+}
+
+#[tokio::test]
 async fn a_tokens_group_alone_passes_only_where_karmadas_proxy_brings_it() {
     let (_idp, brevet) = start(json!({})).await;
     let (groups, pods) = (["system:authenticated", "brevet:namespace:team-a"], list("pods", "team-a"));
