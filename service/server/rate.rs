@@ -1,7 +1,8 @@
 //! Rate limits: shared through Redis while it answers, and kept by each replica otherwise.
 //!
 //! Both use the generic cell rate algorithm. A bucket is one number, the time at which it is empty again; a request
-//! fits if adding its share leaves that no more than one period away.
+//! fits if adding its share leaves that no more than one period away. The period is part of a bucket's name, or one that
+//! was filled at 3/h would stay shut for an hour after a reload to 100/s.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -80,8 +81,9 @@ impl Limiter {
             Some(redis) => Box::pin(redis.wait(rate, bucket)).await,
             None => None,
         };
-        let wait = shared
-            .unwrap_or_else(|| self.local.lock().wait(rate, self.hasher.hash_one(bucket), self.started.elapsed()));
+        let wait = shared.unwrap_or_else(|| {
+            self.local.lock().wait(rate, self.hasher.hash_one((bucket, rate.period)), self.started.elapsed())
+        });
         if wait.is_zero() { Ok(()) } else { Err(wait) }
     }
 
@@ -98,9 +100,10 @@ impl Redis {
         }
         // Hashed, so that Redis learns no names and a long subject costs it nothing.
         let name = digest::digest(&digest::SHA256, bucket.join("\0").as_bytes());
-        let mut call = self.script.key(format!("brevet:rate:1:{}", hex::encode(&name.as_ref()[..16])));
+        let period = rate.period.as_micros() as u64;
+        let mut call = self.script.key(format!("brevet:rate:1:{period}:{}", hex::encode(&name.as_ref()[..16])));
         let share = (rate.period / rate.count).as_micros().max(1) as u64;
-        call.arg(share).arg(rate.period.as_micros() as u64);
+        call.arg(share).arg(period);
         let answer = match timeout(REDIS_TIMEOUT, call.invoke_async::<u64>(&mut self.connection.clone())).await {
             Ok(answer) => answer.map_err(|error| error.to_string()),
             Err(_) => Err("no answer in 250 ms".to_owned()),

@@ -10,7 +10,7 @@ use tokio::{
 use super::{Server, verify::Authentic};
 use crate::{
     keys::KeyError,
-    revocation::{Effect, SWEEP_MARGIN, Selector},
+    revocation::{Effect, Refusal, SWEEP_MARGIN, Selector},
     store::{Lifting, NewEntry, Record, StoreError},
     support::clock,
 };
@@ -61,9 +61,12 @@ impl Server {
     /// administrators, and lets each see what the one before wrote: a token makes one entry however often it is sent.
     pub async fn revoke_held(&self, token: &Authentic, stored: impl FnOnce(&Record)) -> Result<(), RevokeError> {
         let claims = &token.claims;
-        // Expired by this replica's clock is not enough: another's may be behind.
-        let is_dead = || {
-            clock::now() >= claims.exp + SWEEP_MARGIN || self.mirror.peek(|index| index.check(&token.facts())).is_err()
+        let is_dead = || match self.mirror.peek(|index| index.check(&token.facts())) {
+            Err(Refusal::Revoked { .. }) => true,
+            // A token from after a block shows that the block was lifted, and that this replica has not heard yet.
+            Err(Refusal::Blocked { id, .. }) if claims.brevet.position < id => true,
+            // Expired by this replica's clock is not enough: another's may be behind.
+            _ => clock::now() >= claims.exp + SWEEP_MARGIN,
         };
         if is_dead() {
             return Ok(());

@@ -46,6 +46,8 @@ pub enum StoreError {
     Unreachable,
     #[error("too many requests are waiting for the database")]
     Busy,
+    #[error("the database is a standby, whose revocations may lag: the URL must lead to the primary")]
+    Standby,
     #[error("the database failed: {0}")]
     Sql(String),
     /// Waiting will not help.

@@ -70,10 +70,16 @@ impl Store {
             .run_within(PATIENCE / 2, async |session| {
                 let sql = format!(
                     "SELECT {}, (SELECT coalesce(max(id), 0) FROM revocations), \
-                 (SELECT count(*) FROM revocations WHERE id = {known}), (SELECT version FROM keys_version)",
-                    session.clock()
+                 (SELECT count(*) FROM revocations WHERE id = {known}), (SELECT version FROM keys_version), {}",
+                    session.clock(),
+                    if session.is_postgres() { "pg_is_in_recovery()" } else { "FALSE" }
                 );
                 let row = session.row(sql).await?;
+                // A standby would go on confirming a log that has stopped. The error closes this connection, so after a
+                // switchover the next one finds the primary.
+                if row.get(4)? {
+                    return Err(StoreError::Standby);
+                }
                 let has_known = known == 0 || row.get::<i64>(2)? > 0;
                 Ok(Head {
                     now: row.get::<i64>(0)? / 1_000_000,

@@ -1,10 +1,11 @@
 //! When the database or Redis is away.
 
+use hyper_util::client::legacy::connect::HttpInfo;
 use serde_json::json;
 
 use super::start_replicas;
 use crate::{
-    harness::{Answer, Brevet, Idp, Link, Postgres, Redis, Relay, Setup, until},
+    harness::{Answer, Brevet, Idp, Link, Postgres, Redis, Relay, Setup, free_port, http_client, until},
     server::TARGET,
 };
 
@@ -46,6 +47,64 @@ async fn a_replica_waits_for_its_database_serves_from_memory_and_then_fails_clos
     assert!(!brevet.process.stderr().contains("hunter2"));
 }
 
+#[tokio::test]
+#[ignore = "needs Postgres: tests/run"]
+async fn a_standby_confirms_nothing() {
+    let (idp, mut postgres) = tokio::join!(Idp::start(), Postgres::start());
+    let brevet = Setup::new(&idp).set("database", postgres.url()).set("maxStaleness", "3s").start().await;
+    let token = brevet.token(&idp.jwt(json!({})), TARGET).await;
+    postgres.demote().await;
+    until("the refusal", async || brevet.get("/readyz").await.text.contains("the database is a standby")).await;
+    brevet.review("karmada", &token).await.says(503, "maxStaleness");
+    postgres.sql("SELECT pg_promote()").await;
+    until("recovery", async || brevet.review("karmada", &token).await.json["status"]["authenticated"] == true).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres: tests/run"]
+async fn a_replica_that_has_missed_a_lift_does_not_take_a_new_token_for_dead() {
+    let (idp, postgres) = tokio::join!(Idp::start(), Postgres::start());
+    let (relay, setup) = (Relay::start(postgres.port).await, Setup::new(&idp).set("database", postgres.url()));
+    let behind = setup.replica().set("database", Postgres::url_at(relay.port)).start().await;
+    let (current, jwt) = (setup.start().await, idp.jwt(json!({})));
+    let (admin, old) = (behind.admin_token(&idp).await, behind.token(&jwt, TARGET).await);
+    let block = behind.revoke(&admin, json!({"target": TARGET, "block": true})).await;
+    relay.set(Link::Cut);
+    let lift = current.http.delete(format!("{}/admin/v1/revocations/{}", current.url, block["id"]));
+    Answer::to(lift.bearer_auth(&admin)).await.expect(200);
+    let new = current.token(&jwt, TARGET).await;
+
+    let revoke = async |token: &str| Answer::to(behind.post("/revoke").form(&[("token", token)])).await;
+    revoke(&old).await.expect(200);
+    revoke(&new).await.says(503, "may still work");
+}
+
+#[tokio::test]
+async fn a_stale_replica_makes_its_callers_connect_anew_and_a_ready_one_does_not() {
+    let idp = Idp::start().await;
+    let stale = Setup::new(&idp).set("database", Postgres::url_at(free_port())).spawn();
+    stale.process.logged("listening").await;
+    let ready = Setup::new(&idp).start().await;
+    for is_http2 in [true, false] {
+        let ports = [&stale, &ready].map(|brevet| {
+            let builder = http_client(Some(&brevet.setup.ca.cert_pem));
+            let http = if is_http2 { builder } else { builder.http1_only() }.build().unwrap();
+            async move || {
+                let response = http.get(format!("{}/healthz", brevet.url)).send().await.unwrap();
+                let port = response.extensions().get::<HttpInfo>().unwrap().local_addr().port();
+                response.text().await.map(|_| port).unwrap()
+            }
+        });
+        let (at_ready, at_stale) = (ports[1]().await, ports[0]().await);
+        until("a new connection", async || {
+            assert_eq!(ports[1]().await, at_ready);
+            ports[0]().await != at_stale
+        })
+        .await;
+        assert_eq!([ports[1]().await, ports[1]().await], [at_ready; 2]);
+    }
+}
+
 async fn granted(replicas: &[&Brevet], idp: &Idp, subject: &str, target: &str) -> usize {
     let (jwt, mut granted) = (idp.jwt(json!({"sub": subject, "groups": ["team-a", "team-b"]})), 0);
     for replica in replicas.iter().cycle().take(10) {
@@ -68,6 +127,15 @@ async fn the_rate_limit_is_for_each_subject_and_namespace() {
         assert_eq!(granted(&[&brevet], &idp, subject, target).await, 3);
     }
     assert_eq!(brevet.metric(r#"brevet_exchanges_total{result="rate_limited"}"#).await, 21.0);
+    a_raised_limit_holds_at_once(brevet, &idp, "a").await;
+}
+
+/// The subject has used up the old limit.
+async fn a_raised_limit_holds_at_once(mut brevet: Brevet, idp: &Idp, subject: &str) {
+    brevet.setup.config["rateLimit"] = json!({"perSubject": "100/s"});
+    brevet.setup.save();
+    until("the reload", async || brevet.process.audit("config.loaded").len() > 1).await;
+    assert_eq!(granted(&[&brevet], idp, subject, TARGET).await, 10);
 }
 
 #[tokio::test]
@@ -86,4 +154,6 @@ async fn the_rate_limit_is_shared_through_redis_and_kept_by_each_replica_without
     assert_eq!((one.metric("brevet_redis_up").await, one.get("/readyz").await.status), (0.0, 200));
     redis.restart().await;
     until("a shared limit again", is_shared).await;
+    granted(&[&one], &idp, "busy", TARGET).await;
+    a_raised_limit_holds_at_once(one, &idp, "busy").await;
 }

@@ -61,6 +61,12 @@ impl Postgres {
         self.wait_ready().await;
     }
 
+    /// Starts again as a standby that has no primary.
+    pub async fn demote(&mut self) {
+        self.folder.write("data/standby.signal", "");
+        self.restart().await;
+    }
+
     /// PgBouncer in transaction mode, and the URL that leads through it.
     pub async fn bouncer(&self) -> (Process, String) {
         let port = free_port();
