@@ -9,10 +9,12 @@ use std::{
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::sink::Sink;
+use super::sink::{Reserve, Sink};
 use crate::support::text::is_unprintable;
 
 const BUFFER: usize = 4 << 20;
+/// The events that record a change to the store. After a restore, they are all that is left of it.
+const CHANGES: [&str; 6] = ["revocation.", "key.", "keys.", "seal.", "audience.", "mirror."];
 
 static SINK: OnceLock<Arc<Sink>> = OnceLock::new();
 
@@ -30,7 +32,8 @@ pub fn require(event: &'static str, fields: &impl Serialize) -> Result<(), Stall
 /// Records something that goes ahead regardless, such as a refusal or a revocation. If the reader has stalled for
 /// so long that the line is dropped, it is counted, and an `audit.lost` line says so later.
 pub fn note(event: &'static str, fields: &impl Serialize) {
-    sink().push(&line(event, fields));
+    let is_change = CHANGES.iter().any(|kind| event.starts_with(kind));
+    sink().push(&line(event, fields), if is_change { Reserve::Last } else { Reserve::Common });
 }
 
 pub fn is_stalled() -> bool {

@@ -9,7 +9,7 @@ use std::{
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use super::sink::Sink;
+use super::sink::{Reserve, Sink};
 use crate::support::text::printable;
 
 static SINK: OnceLock<Arc<Sink>> = OnceLock::new();
@@ -40,7 +40,7 @@ impl Write for Buffered {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let notice = |lines: u64| format!("{lines} log lines were dropped: their reader stalled\n").into_bytes();
         let line = format!("{}\n", printable(String::from_utf8_lossy(event).trim_end()));
-        SINK.get_or_init(|| Sink::start(io::stderr(), 512 << 10, notice)).push(line.as_bytes());
+        SINK.get_or_init(|| Sink::start(io::stderr(), 512 << 10, notice)).push(line.as_bytes(), Reserve::Last);
         Ok(event.len())
     }
 

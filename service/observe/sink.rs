@@ -19,6 +19,15 @@ pub struct Sink {
     changed: Condvar,
 }
 
+/// How far past its capacity a line may fill the buffer.
+#[derive(Clone, Copy)]
+pub enum Reserve {
+    /// By half.
+    Common,
+    /// By as much again, for the few lines that a flood of others must not push out.
+    Last,
+}
+
 #[derive(Default)]
 struct State {
     waiting: Vec<u8>,
@@ -44,8 +53,12 @@ impl Sink {
     }
 
     /// Queues the line, using a reserve that `offer` cannot touch; past that it counts the line as lost.
-    pub fn push(&self, line: &[u8]) {
-        if !self.queue(line, 2 * self.capacity) {
+    pub fn push(&self, line: &[u8], reserve: Reserve) {
+        let limit = match reserve {
+            Reserve::Common => self.capacity * 3 / 2,
+            Reserve::Last => self.capacity * 2,
+        };
+        if !self.queue(line, limit) {
             let mut state = self.state.lock();
             state.unreported += 1;
             state.lost += 1;
@@ -126,7 +139,7 @@ mod tests {
         let sink = Sink::start(writer, 100_000, |count| format!("lost {count}\n").into_bytes());
         let line = format!("{}\n", "x".repeat(999));
         for _ in 0..1000 {
-            sink.push(line.as_bytes());
+            sink.push(line.as_bytes(), Reserve::Common);
         }
         assert!(sink.is_stalled() && !sink.offer(b"refused\n"));
 

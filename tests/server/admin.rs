@@ -1,9 +1,13 @@
 //! Who may use the admin API, and what it refuses.
 
 use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use super::{TARGET, jti, start};
-use crate::harness::Answer;
+use crate::harness::{Answer, assert_contains};
 
 #[tokio::test]
 async fn only_a_live_admin_token_opens_the_admin_api() {
@@ -21,6 +25,31 @@ async fn only_a_live_admin_token_opens_the_admin_api() {
     revoke(&admin).await.expect(201);
     revoke(&admin).await.says(401, "was revoked");
     assert_eq!(brevet.process.audited("admin.refused", |line| line["by"] == "corp:ci").await["byJti"], jti(&tenant));
+}
+
+#[tokio::test]
+async fn a_request_that_is_held_open_does_not_outlive_its_token() {
+    let (idp, brevet) = start(|setup| setup.without_tls()).await;
+    let (token, stolen) = (brevet.token(&idp.jwt(json!({})), TARGET).await, brevet.admin_token(&idp).await);
+    let body = json!({"target": TARGET}).to_string();
+    let head = format!(
+        "POST /admin/v1/revocations HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {stolen}\r\nConnection: close\r\n\
+         Expect: 100-continue\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
+    let mut held = TcpStream::connect(brevet.url.replace("http://", "")).await.unwrap();
+    held.write_all(head.as_bytes()).await.unwrap();
+    // The server says this once the handler is waiting for the body.
+    let mut go_on = [0; 25];
+    held.read_exact(&mut go_on).await.unwrap();
+    assert_eq!(&go_on, b"HTTP/1.1 100 Continue\r\n\r\n");
+
+    brevet.revoke(&stolen, json!({"tokenId": jti(&stolen)})).await;
+    held.write_all(body.as_bytes()).await.unwrap();
+    let mut answer = String::new();
+    held.read_to_string(&mut answer).await.unwrap();
+    assert_contains(&answer, "was revoked");
+    assert!(brevet.accepts("karmada", &token).await);
 }
 
 #[tokio::test]
