@@ -115,14 +115,15 @@ impl Custodian {
         self.advance(&[], Some(entry), &actor).await?.1.ok_or(KeyError::Crypto)
     }
 
-    /// Adds a copy of the data key under this seal's current key, unless there is one. `None` is the replica's own seal.
+    /// Adds a copy of the data key under this seal's current key, or opens the one that is there, so that `Ok` means
+    /// that a replica could start on this seal. `None` is the replica's own seal.
     pub async fn add_copy(&self, seal: Option<Arc<dyn Seal>>) -> Result<(), KeyError> {
         let seal = seal.map_or_else(|| self.seal(), Ok)?;
         let key_id = seal.key_id().await?;
         for _ in 0..ATTEMPTS {
             let (mut stored, data_key) = self.open().await?;
-            if stored.copies.iter().any(|copy| copy.sealed.key_id == key_id) {
-                return Ok(());
+            if let Some(copy) = stored.copies.iter().find(|copy| copy.sealed.key_id == key_id) {
+                return DataKey::unseal(&*seal, std::slice::from_ref(copy)).await.map(drop);
             }
             let copy = data_key.seal(&*seal, stored.now).await?;
             let line = json!({"sealKey": copy.sealed.key_id});

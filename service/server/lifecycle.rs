@@ -27,6 +27,14 @@ impl Server {
     pub async fn run(self: Arc<Self>, source: ConfigSource) -> Result<Infallible> {
         self.announce_config();
         self.patiently(async || Ok(self.store.migrate().await?)).await?;
+        // From here on, so that a wrong address of the seal can be mended while the keys are waited for.
+        tokio::select! {
+            Err(error) = self.load_and_follow() => Err(error),
+            () = self.reload_on_change(source) => anyhow::bail!("the config is no longer watched"),
+        }
+    }
+
+    async fn load_and_follow(&self) -> Result<Infallible> {
         if self.role == Role::Full {
             self.patiently(async || self.open_keys().await).await?;
             self.patiently(async || {
@@ -37,7 +45,6 @@ impl Server {
         tokio::join!(
             self.follow(),
             self.store.listen(|| self.mirror.wake()),
-            self.reload_on_change(source),
             self.tend_keys(),
             self.sweep(),
             self.announce_ready(),
@@ -89,6 +96,9 @@ impl Server {
             let due_in = match self.keys.maintain().await {
                 Ok(seconds) => Duration::from_secs(seconds.max(1) as u64),
                 Err(error) => {
+                    if matches!(error, KeyError::Seal(_) | KeyError::WrongSeal(_)) {
+                        self.metrics.seal_up.set(0);
+                    }
                     tracing::warn!("cannot look after the keys; those in memory stay in use: {error}");
                     sleep(Duration::from_secs(2)).await;
                     continue;

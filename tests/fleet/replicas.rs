@@ -97,6 +97,19 @@ async fn the_seal_key_rotates_with_no_token_lost_and_the_old_one_then_opens_noth
 }
 
 #[tokio::test]
+async fn a_replica_that_a_prune_has_left_behind_says_that_its_seal_is_at_fault() {
+    let setup = Setup::new(&Idp::start().await);
+    let database = format!("sqlite:{}", setup.folder.path("brevet.db"));
+    let brevet = setup.set("database", database).start().await;
+    let (operator, both) = (brevet.setup.replica(), format!("{NEW_SEAL}{}", brevet.setup.folder.read("seal.key")));
+    operator.folder.write("seal.key", &both);
+    run(&mut operator.command(&["seal", "prune"])).await.ok();
+    until("the gauge to fall", async || brevet.metric("brevet_seal_up").await == 0.0).await;
+    brevet.setup.folder.write("seal.key", both);
+    until("the gauge to rise", async || brevet.metric("brevet_seal_up").await == 1.0).await;
+}
+
+#[tokio::test]
 #[ignore = "needs Postgres: tests/run"]
 async fn a_restore_is_noticed_and_later_revocations_still_kill() {
     let (idp, postgres) = tokio::join!(Idp::start(), Postgres::start());

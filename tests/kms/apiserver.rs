@@ -4,7 +4,7 @@ use base64::prelude::*;
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::rig::{BackEnd, Kind, Plugin};
+use super::rig::{BackEnd, Kind, Plugin, random_key};
 use crate::harness::{Answer, Apiserver, assert_contains, run, tool, until};
 
 const PREFIX: &[u8] = b"k8s:enc:kms:v2:brevet:";
@@ -46,6 +46,7 @@ async fn secrets_are_encrypted_through_restarts_and_a_rotation(kind: Kind) {
     apiserver.wait_ready().await;
     assert_readable(&apiserver, "old").await;
     damage_in_etcd_is_reported_with_its_cause(&apiserver, &old).await;
+    an_outage_is_reported_and_passes(&apiserver, &mut back_end, &plugin, &old).await;
 
     back_end.rotate().await;
     let key_id = plugin.key_id_after(&old.key_id).await;
@@ -89,6 +90,25 @@ async fn damage_in_etcd_is_reported_with_its_cause(apiserver: &Apiserver, good: 
         store(apiserver, "old", object).await;
         get(apiserver, &format!("{SECRETS}/old")).await.says(500, cause);
     }
+    store(apiserver, "old", good).await;
+    assert_readable(apiserver, "old").await;
+}
+
+async fn an_outage_is_reported_and_passes(
+    apiserver: &Apiserver,
+    back_end: &mut BackEnd,
+    plugin: &Plugin,
+    good: &EncryptedObject,
+) {
+    // Its data key is one that the apiserver has not cached, so reading it takes the back end. The key is also not the
+    // one that encrypted the data, which the apiserver can find out only once the back end has answered.
+    let key_source = plugin.encrypt(&random_key()).await.unwrap().ciphertext;
+    back_end.go_away();
+    store(apiserver, "old", &EncryptedObject { key_source, ..good.clone() }).await;
+    let read = async || get(apiserver, &format!("{SECRETS}/old")).await;
+    read().await.says(500, "the seal is unavailable");
+    back_end.come_back().await;
+    until("the back end's answer", async || read().await.text.contains("message authentication failed")).await;
     store(apiserver, "old", good).await;
     assert_readable(apiserver, "old").await;
 }

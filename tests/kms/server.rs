@@ -6,7 +6,7 @@ use ::brevet::seal::{cipher, kms_v2::EncryptResponse};
 use base64::prelude::*;
 use serde_json::json;
 
-use super::rig::{BackEnd, Holder, Kind, random_key};
+use super::rig::{BackEnd, Holder, Kind, Vault, random_key};
 use crate::harness::{Answer, Brevet, Idp, Postgres, Process, Setup, assert_contains, process::Signal, run, until};
 
 const TARGET: &str = "team-a/deployer";
@@ -159,6 +159,23 @@ async fn moving_through_every_back_end_ends_no_token_and_fails_no_request() {
         done.set(true);
     };
     tokio::join!(traffic, moves);
+}
+
+#[tokio::test]
+#[ignore = "needs Vault: tests/run"]
+async fn a_wrong_seal_is_mended_by_a_reload_and_one_that_stops_opening_is_noticed() {
+    let (idp, vault) = tokio::join!(Idp::start(), Vault::start());
+    let mut server = Setup::new(&idp).set("seal", vault.seal(json!({"mount": "mistyped"}))).spawn();
+    server.process.logged("the seal is unavailable").await;
+    server.setup.config["seal"] = vault.seal(json!({}));
+    server.setup.save();
+    server.wait_ready().await;
+    assert_eq!(server.metric("brevet_seal_up").await, 1.0);
+
+    let policy = r#"path "transit/hmac/brevet" { capabilities = ["update"] }"#;
+    vault.write("sys/policies/acl/brevet", json!({"policy": policy})).await;
+    server.process.signal(Signal::HUP);
+    until("the gauge to fall", async || server.metric("brevet_seal_up").await == 0.0).await;
 }
 
 fn spawn(setup: Setup, back_end: &BackEnd) -> Brevet {
