@@ -52,7 +52,7 @@ impl Proxy {
         let too_late = async {
             let refusal = pass.ended().await;
             sleep(LAST_WORD).await;
-            refusal
+            if refusal == Refusal::Unconfirmed { Refusal::Abandoned } else { refusal }
         };
         tokio::select! {
             biased;

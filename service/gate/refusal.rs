@@ -23,6 +23,9 @@ pub enum Refusal {
     /// The cause is in the log only, since whoever reads this has not been authenticated.
     #[error("Brevet cannot be asked about this token: the gate's log says why")]
     Unconfirmed,
+    /// The same, for a request that has gone to the apiserver.
+    #[error("Brevet could not be asked about this token while the request ran; a write may have been carried out")]
+    Abandoned,
     #[error("{}", crate::observe::audit::Stalled)]
     Unaudited,
     #[error("{0}")]
@@ -41,7 +44,7 @@ impl Refusal {
             Self::Unauthorized(_) => (StatusCode::UNAUTHORIZED, "Unauthorized", "unauthorized"),
             Self::Forbidden(_) => (StatusCode::FORBIDDEN, "Forbidden", "forbidden"),
             Self::Crowded => (StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", "crowded"),
-            Self::Unconfirmed | Self::Unaudited => {
+            Self::Unconfirmed | Self::Abandoned | Self::Unaudited => {
                 (StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", "unavailable")
             }
             Self::Apiserver(_) => (StatusCode::BAD_GATEWAY, "InternalError", "apiserver_error"),

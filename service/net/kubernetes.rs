@@ -1,6 +1,6 @@
 //! Finding the apiserver that a controller or a tool should talk to.
 
-use std::path::Path;
+use std::{env, path::Path};
 
 use anyhow::{Context, Result, anyhow};
 use kube::{
@@ -12,12 +12,7 @@ use crate::support::files::shown;
 
 /// The named kubeconfig's current context; else `KUBECONFIG`, `~/.kube/config` or the pod's service account.
 pub async fn config(kubeconfig: Option<&Path>) -> Result<Config> {
-    let Some(path) = kubeconfig else {
-        // The cause is left out: a parse error quotes the file, which holds credentials.
-        return Config::infer().await.map_err(|_| {
-            anyhow!("no usable kubeconfig in KUBECONFIG or ~/.kube/config, and this is not a pod: pass --kubeconfig")
-        });
-    };
+    let Some(path) = kubeconfig else { return by_default().await };
     let file = Kubeconfig::read_from(path).map_err(|error| match error {
         KubeconfigError::ReadConfig(cause, _) => anyhow!("cannot read {}: {cause}", shown(path)),
         _ => anyhow!("{} is not a valid kubeconfig: `kubectl config view --kubeconfig` on it says why", shown(path)),
@@ -25,6 +20,21 @@ pub async fn config(kubeconfig: Option<&Path>) -> Result<Config> {
     Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
         .await
         .with_context(|| format!("cannot use the kubeconfig {}", shown(path)))
+}
+
+/// A kubeconfig that is broken is an error. `Config::infer` would go on in silence with the pod's own cluster.
+async fn by_default() -> Result<Config> {
+    let is_named = env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+    if !is_named && !env::home_dir().is_some_and(|home| home.join(".kube/config").exists()) {
+        return Config::incluster().map_err(|_| {
+            anyhow!("no usable kubeconfig in KUBECONFIG or ~/.kube/config, and this is not a pod: pass --kubeconfig")
+        });
+    }
+    // The cause is left out: a parse error quotes the file, which holds credentials.
+    Config::from_kubeconfig(&KubeConfigOptions::default()).await.map_err(|_| {
+        let place = if is_named { "KUBECONFIG" } else { "~/.kube/config" };
+        anyhow!("no usable kubeconfig in {place}: `kubectl config view --minify` says why; or pass --kubeconfig")
+    })
 }
 
 pub async fn client(kubeconfig: Option<&Path>) -> Result<kube::Client> {

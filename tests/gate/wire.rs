@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 
 use super::rig::{Gate, Sts};
-use crate::harness::{Answer, Ca, Folder, apiserver::kubeconfig, assert_contains, until};
+use crate::harness::{Answer, Ca, Folder, Postgres, apiserver::kubeconfig, assert_contains, free_port, run, until};
 
 /// Starts a mirror that speaks these protocols, and returns a kubeconfig whose URL has the path `/prefix`.
 fn mirror(folder: &Folder, protocols: &[&str]) -> Value {
@@ -33,6 +33,9 @@ fn mirror(folder: &Folder, protocols: &[&str]) -> Value {
             headers[name.as_str()] = values.collect::<Vec<_>>().join("|").into();
         }
         let target = request.uri().path_and_query().unwrap().as_str();
+        if target.ends_with("/slow") {
+            std::future::pending::<()>().await;
+        }
         let seen = json!({"target": target, "version": format!("{:?}", request.version()), "headers": headers});
         let status = if target.ends_with("/locked") { StatusCode::UNAUTHORIZED } else { StatusCode::OK };
         Ok::<_, Infallible>((status, Json(seen)).into_response())
@@ -145,4 +148,45 @@ async fn a_gate_that_is_set_up_wrongly_says_how() {
     }
     let config = folder.write("kubeconfig", mirror(&folder, &["h2"]).to_string());
     Gate::start(&sts.brevet, &config, &["--cluster=member9"]).await.process.logged("no cluster 'member9'").await;
+}
+
+#[tokio::test]
+async fn a_write_that_has_gone_out_is_not_offered_for_a_retry() {
+    let (mut sts, folder) = (Sts::start().await, Folder::default());
+    let config = folder.write("kubeconfig", mirror(&folder, &["h2"]).to_string());
+    let (gate, token) = (Gate::start(&sts.brevet, &config, &["--grace=1s"]).await, sts.token("ci").await);
+    let write = tokio::spawn(Answer::to(gate.http2.post(format!("{}/slow", gate.url)).bearer_auth(&token)));
+    until("the write to go out", async || gate.metric("open_requests").await == 1.0).await;
+    sts.brevet.process.kill();
+    let answer = write.await.unwrap();
+    assert!(!answer.headers.contains_key("retry-after"));
+    answer.says(503, "may have been carried out");
+}
+
+#[tokio::test]
+async fn a_brevet_that_could_judge_no_token_does_not_count_as_reachable() {
+    let (sts, folder) = (Sts::start().await, Folder::default());
+    let setup = sts.brevet.setup.replica().set("database", Postgres::url_at(free_port()));
+    let stale = setup.spawn();
+    stale.process.logged("listening").await;
+    let gate = Gate::start(&stale, &folder.write("kubeconfig", mirror(&folder, &["h2"]).to_string()), &[]).await;
+    gate.process.logged("it answered 503").await;
+    assert_eq!(gate.metric("server_reachable").await, 0.0);
+    // An apiserver asks about everybody's tokens, and those of others are still not Brevet's.
+    assert!(!stale.accepts("member1", "somebody-elses").await);
+}
+
+#[tokio::test]
+async fn a_broken_kubeconfig_is_never_passed_over_for_the_pods_own_cluster() {
+    let folder = Folder::default();
+    mirror(&folder, &["h2"]);
+    let mut command = crate::harness::brevet();
+    command.args(["gate", "--server=https://127.0.0.1:1", "--cluster=a", "--listen=127.0.0.1:0"]);
+    command.args(["--tls-cert-file", &folder.path("tls.crt"), "--tls-key-file", &folder.path("tls.key")]);
+    command.envs([("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "1")]);
+    for file in [folder.path("mistyped"), folder.write("broken", "{token: hunter2")] {
+        let error = run(command.env("KUBECONFIG", file)).await.failed();
+        assert_contains(&error, "no usable kubeconfig in KUBECONFIG: ");
+        assert!(!error.contains("hunter2"));
+    }
 }

@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 
 use crate::{net::kubernetes, support::files};
 
-const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
+pub const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// The library's errors are left out: they can quote what a plugin printed.
 const PLUGIN_FAILED: &str = "the kubeconfig gives no credential: if it has an exec plugin, run that by hand to see why";
 

@@ -18,9 +18,12 @@ use arc_swap::ArcSwap;
 use axum::{body::Body, response::Response};
 use http::{Request, StatusCode, Uri, header::AUTHORIZATION};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use self::{credential::Credential, pool::Pool};
+use self::{
+    credential::{Credential, PLUGIN_TIMEOUT},
+    pool::Pool,
+};
 use super::{RELOAD_INTERVAL, refusal::Refusal, user::Identity};
 
 /// A trouble that every request meets is logged this often.
@@ -44,6 +47,7 @@ impl Apiserver {
     /// Reads the kubeconfig, and again whenever it or a file that it names changes. Connects at the first request.
     pub async fn start(kubeconfig: Option<PathBuf>) -> Result<Arc<Self>> {
         let (config, seen) = credential::read(kubeconfig.as_deref()).await?;
+        tracing::info!(url = %config.cluster_url, "forwarding to the apiserver");
         let current = ArcSwap::from_pointee(Link::new(config).await?);
         let apiserver = Arc::new(Self { current, refused: AtomicBool::new(false), logged: Mutex::default() });
         tokio::spawn(Arc::clone(&apiserver).reload(kubeconfig, seen));
@@ -112,7 +116,10 @@ impl Link {
         ensure!(url.scheme_str() == Some("https"), "the kubeconfig's server must be an https URL");
         // Either step may run an exec plugin.
         let build = move || Ok(Self { credential: Credential::new(&config)?, pool: Pool::new(&config)?, url });
-        tokio::task::spawn_blocking(build).await.context("cannot load the kubeconfig")?
+        let built = timeout(PLUGIN_TIMEOUT, tokio::task::spawn_blocking(build)).await;
+        built
+            .context("the kubeconfig's exec plugin gave no credential in 30 s")?
+            .context("cannot load the kubeconfig")?
     }
 
     async fn send(&self, mut request: Request<Body>, identity: &Identity) -> Result<Response> {
