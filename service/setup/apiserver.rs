@@ -34,7 +34,9 @@ pub fn plan(site: &Site<'_>, plan: &mut Plan) -> Result<()> {
     );
     if let Some(config) = &options.kms_config {
         let command = format!("brevet kms --socket {} --config {}", shell(&options.kms_socket), shell(config));
-        plan.step("Run the KMS plugin beside every apiserver, from now on:", [command]);
+        let step =
+            "Run the KMS plugin beside every apiserver, from now on. In a static pod, mount its socket's folder:";
+        plan.step(step, [command]);
     }
     let file = plan.flags("apiserver.flags", "the apiserver's flags", &flags);
     let replace = if site.cluster.authorizes { ", in place of --authorization-mode," } else { "" };

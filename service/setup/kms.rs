@@ -119,6 +119,10 @@ pub fn sidecar(site: &Site<'_>, kubectl: &str, pod: &mut Pod, plan: &mut Plan) -
         [operator::store(kubectl, &secret, &sources.join(" "))],
     );
     let arguments = json!(["kms", "--socket", options.kms_socket, "--config", format!("{HOME}/kms.yaml")]);
-    pod.sidecars.push(operator::container("brevet-kms", &options.image, arguments, mounts));
+    let mut plugin = operator::container("brevet-kms", &options.image, arguments, mounts);
+    // Nothing reads this. An apiserver reads its file only at start, and only a changed patch restarts it.
+    plugin["env"] =
+        json!([{"name": "ETCD_WRITES", "value": if options.kms_read_only { "plain" } else { "encrypted" }}]);
+    pod.sidecars.push(plugin);
     Ok(())
 }

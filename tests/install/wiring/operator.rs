@@ -60,6 +60,17 @@ async fn the_sidecars_get_no_seal_no_probe_and_a_volume_for_each_mount() {
 }
 
 #[tokio::test]
+async fn the_second_step_of_turning_encryption_on_changes_the_pod() {
+    let config = config(&Idp::start().await);
+    let kms = config.folder.write("kms.yaml", "seal: {file: seal.key}");
+    let flags = [&OPERATOR[..], &["--force", "--kms-config", &kms]].concat();
+    setup(&config, OUT, &[&flags[..], &["--kms-read-only"]].concat()).await.ok();
+    let reading = patch(&config);
+    setup(&config, OUT, &flags).await.ok();
+    assert_ne!(patch(&config)["sidecarContainers"], reading["sidecarContainers"], "nothing would restart it");
+}
+
+#[tokio::test]
 #[ignore = "needs kube-apiserver and Postgres: tests/run"]
 async fn the_patchs_flags_and_sidecars_serve_all_three_webhooks_and_the_kms() {
     let (idp, postgres) = (Idp::start().await, Postgres::start().await);
