@@ -7,10 +7,10 @@ mod rig;
 
 use std::time::{Duration, Instant, SystemTime};
 
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::{FutureExt, StreamExt, future::join_all, stream};
 use reqwest::Version;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::{io::AsyncReadExt, time::sleep};
 
 use self::rig::{CONFIGMAPS, POD, Rig, client};
 use crate::{
@@ -113,6 +113,9 @@ async fn revocation_delay(rig: &Rig, count: usize) {
     let revocation = async |_| {
         let token = rig.sts.token("ci").await;
         let mut watch = gate.watch(&gate.http2, &token, &version).await;
+        let mut exec = gate.websocket(&token).await;
+        let log = gate.request(&gate.http2, &token, &format!("{POD}/log?container=quiet&follow=true"));
+        let log = log.send().await.unwrap().error_for_status().unwrap();
         sleep(Duration::from_millis(fastrand::u64(0..500))).await;
         rig.sts.revoke(&token).await;
         let revoked = Instant::now();
@@ -124,27 +127,32 @@ async fn revocation_delay(rig: &Rig, count: usize) {
             gate.get(&token, POD).await.expect(401);
             delay
         };
-        tokio::join!(request, async {
-            watch.ends().await;
-            revoked.elapsed()
-        })
+        let mut unread = Vec::new();
+        <[Duration; 4]>::from(tokio::join!(
+            request,
+            watch.ends().map(|_| revoked.elapsed()),
+            exec.read_to_end(&mut unread).map(|_| revoked.elapsed()),
+            log.bytes().map(|_| revoked.elapsed()),
+        ))
     };
     let expiry = async |_| {
         let at = now() + 3;
         gate.watch(&gate.http2, &rig.sts.token_until(at).await, &version).await.ends().await;
         (SystemTime::UNIX_EPOCH + Duration::from_secs(at as u64)).elapsed().expect("it ended before the expiry")
     };
-    let [mut requests, mut watches, mut expiries] = <[Latencies; 3]>::default();
-    for (request, watch) in stream::iter(0..count).map(revocation).buffer_unordered(4).collect::<Vec<_>>().await {
-        requests.record(request);
-        watches.record(watch);
+    let (mut revocations, mut expiries) = (<[Latencies; 4]>::default(), Latencies::default());
+    for delays in stream::iter(0..count).map(revocation).buffer_unordered(4).collect::<Vec<_>>().await {
+        revocations.iter_mut().zip(delays).for_each(|(all, delay)| all.record(delay));
     }
+    let [requests, watches, execs, logs] = revocations;
     join_all((0..count).map(expiry)).await.into_iter().for_each(|delay| expiries.record(delay));
 
     println!("Delay, for {count} tokens in use");
     for (what, mut delays) in [
         ("revocation to first 401", requests),
         ("revocation to end of watch", watches),
+        ("revocation to end of exec", execs),
+        ("revocation to end of log", logs),
         ("expiry to end of watch", expiries),
     ] {
         show(&format!("{what}, p50"), delays.percentile(50.0), "ms");

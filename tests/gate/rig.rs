@@ -4,6 +4,7 @@
 
 use std::process::Command;
 
+use base64::prelude::*;
 use reqwest::{RequestBuilder, Response, Version};
 use serde_json::{Value, json};
 
@@ -203,6 +204,23 @@ impl Gate {
         let response = self.request(http, token, &path).timeout(5 * PATIENCE).send().await.unwrap();
         assert_eq!(response.status(), 200);
         Watch { response, unread: Vec::new() }
+    }
+
+    /// An exec, opened as a browser opens it.
+    pub async fn websocket(&self, token: &str) -> reqwest::Upgraded {
+        let bearer = format!("base64url.bearer.authorization.k8s.io.{}", BASE64_URL_SAFE_NO_PAD.encode(token));
+        let request =
+            self.http1.get(format!("{}{POD}/exec?container=quiet&command=cat&stdin=true&stdout=true", self.url));
+        let request = request
+            .header("connection", "Upgrade")
+            .header("upgrade", "websocket")
+            .header("sec-websocket-version", "13")
+            .header("sec-websocket-key", "MDEyMzQ1Njc4OWFiY2RlZg==")
+            .header("sec-websocket-protocol", format!("{bearer}, v5.channel.k8s.io"));
+        let response = request.send().await.unwrap();
+        assert_eq!(response.status(), 101);
+        assert_eq!(response.headers()["sec-websocket-protocol"], "v5.channel.k8s.io");
+        response.upgrade().await.unwrap()
     }
 
     /// kubectl in `team-a`, for this `user` entry of a kubeconfig.

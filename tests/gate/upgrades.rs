@@ -2,14 +2,13 @@
 
 use std::io::{PipeWriter, Write};
 
-use base64::prelude::*;
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
-use super::rig::{Gate, POD, Rig};
+use super::rig::{Gate, Rig};
 use crate::harness::{Answer, Process, free_port, now, until};
 
 /// kubectl with a pipe to its standard input.
@@ -90,13 +89,13 @@ pub async fn revocation_ends_exec_port_forward_and_logs((rig, gate): (&Rig, &Gat
 
 pub async fn expiry_ends_an_exec((rig, gate): (&Rig, &Gate)) {
     let expiry = now() + 5;
-    let mut socket = websocket(gate, &rig.sts.token_until(expiry).await).await;
+    let mut socket = gate.websocket(&rig.sts.token_until(expiry).await).await;
     let _ = socket.read_to_end(&mut Vec::new()).await;
     assert!(now() >= expiry, "it ended early");
 }
 
 pub async fn a_websocket_may_carry_its_token_as_a_subprotocol((rig, gate): (&Rig, &Gate)) {
-    let mut socket = websocket(gate, &rig.sts.token("browser").await).await;
+    let mut socket = gate.websocket(&rig.sts.token("browser").await).await;
     // A binary frame, masked with zeros, for the channel of standard input.
     socket.write_all(b"\x82\x85\0\0\0\0\x00ping").await.unwrap();
     let mut heard = Vec::new();
@@ -111,20 +110,4 @@ pub async fn a_refused_upgrade_opens_no_tunnel((rig, gate): (&Rig, &Gate)) {
     let request = gate.request(&http, &token, "/api/v1/namespaces/default/pods/web/exec?command=sh&stdout=true");
     Answer::to(request.header("connection", "Upgrade").header("upgrade", "SPDY/3.1")).await.says(403, "corp:ci");
     Answer::to(http.get(format!("{}/version", gate.url))).await.says(401, "brevet gate");
-}
-
-/// An exec, opened as a browser opens it.
-async fn websocket(gate: &Gate, token: &str) -> reqwest::Upgraded {
-    let bearer = format!("base64url.bearer.authorization.k8s.io.{}", BASE64_URL_SAFE_NO_PAD.encode(token));
-    let request = gate.http1.get(format!("{}{POD}/exec?container=quiet&command=cat&stdin=true&stdout=true", gate.url));
-    let request = request
-        .header("connection", "Upgrade")
-        .header("upgrade", "websocket")
-        .header("sec-websocket-version", "13")
-        .header("sec-websocket-key", "MDEyMzQ1Njc4OWFiY2RlZg==")
-        .header("sec-websocket-protocol", format!("{bearer}, v5.channel.k8s.io"));
-    let response = request.send().await.unwrap();
-    assert_eq!(response.status(), 101);
-    assert_eq!(response.headers()["sec-websocket-protocol"], "v5.channel.k8s.io");
-    response.upgrade().await.unwrap()
 }
