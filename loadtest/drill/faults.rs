@@ -39,21 +39,25 @@ pub struct Fleet {
     pub idp: Arc<Idp>,
     relays: Vec<Relay>,
     postgres: Postgres,
+    _bouncer: Option<Process>,
     redis: Redis,
     binary: Option<PathBuf>,
 }
 
 impl Fleet {
-    pub async fn start(binary: Option<PathBuf>) -> Self {
+    pub async fn start(binary: Option<PathBuf>, has_bouncer: bool) -> Self {
         let (idp, postgres, redis) = tokio::join!(Idp::start(), Postgres::start(), Redis::start());
         let base = Setup::new(&idp)
             .without_tls()
             .set("redis", redis.url())
             .set("maxStaleness", format!("{}s", MAX_STALENESS.as_secs()));
         let base = base.set("keys", serde_json::json!({"rotateEvery": "15s"}));
-        let mut fleet = Self { replicas: Vec::new(), idp: Arc::new(idp), relays: Vec::new(), postgres, redis, binary };
+        let (_bouncer, url) = if has_bouncer { Some(postgres.bouncer().await) } else { None }.unzip();
+        let port = url.map_or(postgres.port, |url| url::Url::parse(&url).unwrap().port().unwrap());
+        let mut fleet =
+            Self { replicas: Vec::new(), idp: Arc::new(idp), relays: Vec::new(), postgres, _bouncer, redis, binary };
         for _ in 0..REPLICAS {
-            let relay = Relay::start(fleet.postgres.port).await;
+            let relay = Relay::start(port).await;
             let setup = base.replica().set("database", Postgres::url_at(relay.port));
             let process = fleet.spawn(&setup);
             fleet.replicas.push(setup.attach(process));

@@ -15,8 +15,8 @@ pub struct History {
     pub troubles: Vec<Trouble>,
     pub propagation: Latencies,
     pub faults: usize,
-    /// Requests that got a 503 or no answer.
-    pub unavailable: usize,
+    /// Requests that got a 503 or no answer, and what they got.
+    pub unavailable: Vec<(Span, String)>,
     /// Answers that no fault excuses.
     pub surprises: Vec<String>,
 }
@@ -107,6 +107,13 @@ impl History {
         findings
     }
 
+    /// A replica that runs and reaches the database must answer, whatever Redis, the IdP or the keys are doing.
+    pub fn unexcused_outages(&self) -> impl Iterator<Item = String> {
+        let outages = self.unavailable.iter();
+        let outages = outages.filter(|(span, _)| !self.is_troubled(span.replica, span.started, span.ended));
+        outages.map(|(span, what)| format!("replica {} was well, and gave {what}", span.replica))
+    }
+
     pub fn is_troubled(&self, replica: usize, from: Instant, until: Instant) -> bool {
         let overlaps = |trouble: &Trouble| trouble.from <= until && trouble.until.is_none_or(|end| end >= from);
         self.troubles.iter().any(|trouble| trouble.replica == replica && overlaps(trouble))
@@ -117,12 +124,12 @@ impl History {
         println!("tokens issued: {}", self.tokens.len());
         println!("reviews: {accepted} accepted, {} refused", self.reviews.len() - accepted);
         println!("revocations: {acknowledged} acknowledged, {} not", self.revocations.len() - acknowledged);
-        println!("requests that got 503 or no answer: {}", self.unavailable);
+        println!("requests that got 503 or no answer: {}", self.unavailable.len());
     }
 
     /// A run in which nothing worked, or nothing broke, would pass every check.
     pub fn is_thorough(&self) -> bool {
-        [self.accepted(), self.reviews.len() - self.accepted(), self.acknowledged(), self.unavailable]
+        [self.accepted(), self.reviews.len() - self.accepted(), self.acknowledged(), self.unavailable.len()]
             .iter()
             .all(|count| *count >= 20)
     }

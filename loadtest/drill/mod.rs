@@ -22,9 +22,12 @@ pub struct Args {
     /// Decides the order of the faults, and what the traffic does
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
-    /// Hold replicas only to maxStaleness, and not to 1 s while all is well: for a machine that is overloaded
+    /// For a machine that is overloaded: hold replicas only to maxStaleness, not to 1 s, and excuse every 503
     #[arg(long)]
     pub untimed: bool,
+    /// Put PgBouncer, in transaction mode, before the database: no notification arrives, and replicas poll
+    #[arg(long)]
+    pub pgbouncer: bool,
     /// Drill this `brevet` binary in place of the one just built
     #[arg(long, value_name = "FILE")]
     pub binary: Option<PathBuf>,
@@ -33,7 +36,7 @@ pub struct Args {
 /// Panics if a promise is broken.
 pub async fn run(args: Args) {
     let mut random = fastrand::Rng::with_seed(args.seed);
-    let mut fleet = Fleet::start(args.binary).await;
+    let mut fleet = Fleet::start(args.binary, args.pgbouncer).await;
     let traffic = Traffic::new(&fleet, args.seed);
     let breaking = async {
         for _ in 0..args.rounds {
@@ -54,7 +57,9 @@ pub async fn run(args: Args) {
 
     let calm = if args.untimed { MAX_STALENESS } else { Duration::from_secs(1) };
     let mut history = traffic.into_history();
-    let findings = history.check(Bounds { calm, troubled: MAX_STALENESS }, &stored);
+    let mut findings = history.check(Bounds { calm, troubled: MAX_STALENESS }, &stored);
+    // On an overloaded machine a healthy replica can go stale.
+    findings.surprises.extend(history.unexcused_outages().filter(|_| !args.untimed));
     println!("faults: {}, each recovered from with no restart", history.faults);
     history.print_counts();
     for (what, count) in findings.counts() {
@@ -62,9 +67,11 @@ pub async fn run(args: Args) {
     }
     let (count, p50, p99) =
         (history.propagation.count(), history.propagation.percentile(50.0), history.propagation.percentile(99.0));
-    let verdict = crate::latency::verdict(p99 < 100.0);
+    let (slowest, target) = (history.propagation.percentile(100.0), if args.pgbouncer { 1000.0 } else { 100.0 });
+    let verdict = crate::latency::verdict(p99 < target);
     println!(
-        "propagation to another replica while the database is well: p50 {p50:.1} ms, p99 {p99:.1} ms of {count}; under 100 ms: {verdict}"
+        "propagation to another replica while the database is well: p50 {p50:.1} ms, p99 {p99:.1} ms, \
+         slowest {slowest:.1} ms of {count}; p99 under {target} ms: {verdict}"
     );
     assert!(findings.examples().is_empty(), "promises were broken, such as:\n{}", findings.examples().join("\n"));
     assert!(history.is_thorough(), "too little happened for the checks to mean anything");

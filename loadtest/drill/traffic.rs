@@ -204,19 +204,27 @@ impl Traffic {
             self.send(replica, self.post(replica, "/token").form(&exchange_form(&jwt, "brevet/admin"))).await.1?;
         let token = self.expect(signed_in, 200)?["access_token"].take();
         let answer = self.send(replica, self.post(replica, route).bearer_auth(token.as_str()?).json(&body)).await.1?;
-        (answer.status < 300).then_some(answer.json)
+        // Even so, its key can be revoked between the two requests.
+        let answer = Some(answer).filter(|answer| !(answer.status == 401 && answer.text.contains("its key ")))?;
+        self.expect(answer, if route.ends_with("/revocations") { 201 } else { 200 })
     }
 
     fn post(&self, replica: usize, route: &str) -> RequestBuilder {
         self.http.post(format!("{}{route}", self.urls[replica]))
     }
 
-    /// No answer, and 503, break no promise: they are counted, and give `None`.
+    /// No answer, and 503, are written down and give `None`.
     async fn send(&self, replica: usize, request: RequestBuilder) -> (Span, Option<Answer>) {
         let started = Instant::now();
-        let answer = Answer::try_to(request).await.ok().filter(|answer| answer.status != 503);
-        self.history.borrow_mut().unavailable += usize::from(answer.is_none());
-        (Span { replica, started, ended: Instant::now() }, answer)
+        let answer = Answer::try_to(request).await;
+        let span = Span { replica, started, ended: Instant::now() };
+        let what = match answer {
+            Ok(answer) if answer.status != 503 => return (span, Some(answer)),
+            Ok(answer) => format!("503 {}", answer.text),
+            Err(error) => format!("no answer: {error}"),
+        };
+        self.history.borrow_mut().unavailable.push((span, what));
+        (span, None)
     }
 
     fn expect(&self, answer: Answer, status: u16) -> Option<Value> {

@@ -37,3 +37,18 @@ fn the_checker_tells_wrong_histories_from_right_ones() {
     assert_eq!(findings(1010, (0, 1020, false), true), [0, 0, 1]);
     assert_eq!(findings(1010, (0, 9000, true), true), [0, 0, 0]);
 }
+
+#[test]
+fn only_trouble_at_that_replica_and_time_excuses_a_503() {
+    let zero = Instant::now();
+    let at = |seconds| zero + Duration::from_secs(seconds);
+    let outage =
+        |(replica, second)| (Span { replica, started: at(second), ended: at(second) }, format!("503 at {second}"));
+    let history = History {
+        troubles: vec![Trouble { replica: 0, from: at(1), until: Some(at(3)) }],
+        unavailable: [(0, 2), (1, 2), (0, 4)].map(outage).into(),
+        ..History::default()
+    };
+    let unexcused: Vec<_> = history.unexcused_outages().collect();
+    assert_eq!(unexcused, ["replica 1 was well, and gave 503 at 2", "replica 0 was well, and gave 503 at 4"]);
+}

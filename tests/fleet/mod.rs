@@ -22,5 +22,5 @@ async fn start_replicas<const N: usize>(setup: &Setup) -> [Brevet; N] {
 #[tokio::test]
 #[ignore = "needs Postgres and Redis: tests/run"]
 async fn the_fault_drill_finds_no_broken_promise() {
-    drill::run(drill::Args { rounds: 1, seed: 1, untimed: true, binary: None }).await;
+    drill::run(drill::Args { rounds: 1, seed: 1, untimed: true, pgbouncer: false, binary: None }).await;
 }
