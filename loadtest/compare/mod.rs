@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use self::brevet::Fleet;
+use self::{brevet::Fleet, vault::Access};
 use crate::latency::verdict;
 use crate::{
     harness::{Idp, Postgres},
@@ -28,7 +28,7 @@ pub struct Args {
     /// With --growth: give all the rules the same target pattern, so that only `when` tells them apart
     #[arg(long, requires = "growth")]
     one_pattern: bool,
-    /// Each round starts both servers anew. Each work's fastest round is printed
+    /// Each round starts every server anew. Each work's fastest round is printed
     #[arg(long, default_value_t = 5)]
     rounds: usize,
     /// The exchanges that Brevet does in a round. Vault does a tenth
@@ -48,6 +48,12 @@ struct Round {
     start_seconds: f64,
 }
 
+/// One of the servers that are compared.
+struct Side {
+    name: &'static str,
+    rounds: Vec<Round>,
+}
+
 /// Company JWTs that no server has seen. The one at `index` is of the team `index % TEAMS`.
 struct Jwts {
     warm_up: Vec<String>,
@@ -63,40 +69,45 @@ pub async fn run(args: Args) {
     let cores = Cores::claim();
     let plain = Postgres::start().await;
     let grown = if args.growth { Some(brevet::grown_database(&idp).await) } else { None };
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let names: &[&str] = if args.growth { &["large", "small"] } else { &["Brevet", "Vault", "Vault, tuned"] };
+    let mut sides: Vec<Side> = names.iter().map(|name| Side { name, rounds: Vec::new() }).collect();
     for round in 1..=args.rounds.max(1) {
         eprintln!("round {round} of {}", args.rounds);
         let small = brevet::round(&cores, &idp, &plain, Fleet::Small, &jwts).await;
-        let (first, second) = match &grown {
+        let rounds = match &grown {
             Some(grown) => {
                 let fleet = if args.one_pattern { Fleet::LargeOnOnePattern } else { Fleet::Large };
-                (brevet::round(&cores, &idp, grown, fleet, &jwts).await, small)
+                vec![brevet::round(&cores, &idp, grown, fleet, &jwts).await, small]
             }
-            None => (small, vault::round(&cores, &idp, &jwts).await),
+            None => {
+                let usual = vault::round(&cores, &idp, Access::Usual, &jwts).await;
+                vec![small, usual, vault::round(&cores, &idp, Access::Tuned, &jwts).await]
+            }
         };
-        ours.push(first);
-        theirs.push(second);
+        sides.iter_mut().zip(rounds).for_each(|(side, round)| side.rounds.push(round));
     }
+    let (ours, others) = sides.split_first().unwrap();
     println!(
         "\nOne core for the server, {CONNECTIONS} connections, plain HTTP, the fastest of {} rounds.\n",
-        ours.len()
+        ours.rounds.len()
     );
     if args.growth {
-        report(["large", "small"], [&ours, &theirs], [0.85; 3]);
-        let (peak, start) = (median(&ours, |round| round.peak_mib), median(&ours, |round| round.start_seconds));
+        report(ours, others, [0.85; 3]);
+        let (peak, start) = (ours.median(|round| round.peak_mib), ours.median(|round| round.start_seconds));
         println!(
             "\nlarge: {peak:.0} MiB at most, within 200: {}; ready in {start:.1} s, within 10: {}",
             verdict(peak <= 200.0),
             verdict(start <= 10.0)
         );
     } else {
-        report(["Brevet", "Vault"], [&ours, &theirs], [12.0, 8.0, 30.0]);
+        report(ours, others, [12.0, 8.0, 30.0]);
         println!();
         for (work, rate) in floor::rates().into_iter().enumerate() {
-            let ratio = rate / fastest(&theirs, work).per_cpu_second;
-            println!("{}, its signatures alone with no server: {rate:.0} a second, ratio {ratio:.2}", WORKS[work]);
+            let ratio = |other: &Side| format!("{:.1} times {}", rate / other.fastest(work).per_cpu_second, other.name);
+            let ratios = others.iter().map(ratio).collect::<Vec<_>>().join("; ");
+            println!("{}, its signatures alone with no server: {rate:.0} a second; {ratios}", WORKS[work]);
         }
-        println!("\nBrevet idle within 30 MiB: {}", verdict(median(&ours, |round| round.idle_mib) <= 30.0));
+        println!("\nBrevet idle within 30 MiB: {}", verdict(ours.median(|round| round.idle_mib) <= 30.0));
     }
 }
 
@@ -121,33 +132,36 @@ fn team(index: usize) -> String {
     format!("team-{}", index % TEAMS)
 }
 
-fn report(names: [&str; 2], rounds: [&[Round]; 2], targets: [f64; 3]) {
-    println!("{:<28}{:<8}{:>14}{:>9}{:>9}   ratio", "work", "server", "per CPU-second", "p50 ms", "p99 ms");
+fn report(ours: &Side, others: &[Side], targets: [f64; 3]) {
+    println!("{:<28}{:<14}{:>14}{:>9}{:>9}   ratio", "work", "server", "per CPU-second", "p50 ms", "p99 ms");
     for (work, (title, target)) in WORKS.iter().zip(targets).enumerate() {
-        let best = rounds.map(|rounds| fastest(rounds, work));
-        let ratio = best[0].per_cpu_second / best[1].per_cpu_second;
-        for (side, Measured { per_cpu_second, p50, p99 }) in best.into_iter().enumerate() {
-            let (title, ratio) = match side {
-                0 => (*title, format!("{ratio:.2}, target {target}: {}", verdict(ratio >= target))),
-                _ => ("", String::new()),
-            };
-            println!("{title:<28}{:<8}{per_cpu_second:>14.0}{p50:>9.2}{p99:>9.2}   {ratio}", names[side]);
+        let row = |title: &str, side: &Side, ratio: &str| {
+            let Measured { per_cpu_second, p50, p99 } = side.fastest(work);
+            println!("{title:<28}{:<14}{per_cpu_second:>14.0}{p50:>9.2}{p99:>9.2}   {ratio}", side.name);
+        };
+        row(title, ours, "");
+        for other in others {
+            let ratio = ours.fastest(work).per_cpu_second / other.fastest(work).per_cpu_second;
+            row("", other, &format!("{ratio:.2}, target {target}: {}", verdict(ratio >= target)));
         }
     }
-    println!("\n{:<8}{:>10}{:>10}{:>10}", "server", "idle MiB", "peak MiB", "start s");
-    for (name, rounds) in names.into_iter().zip(rounds) {
-        let (idle, peak) = (median(rounds, |round| round.idle_mib), median(rounds, |round| round.peak_mib));
-        println!("{name:<8}{idle:>10.1}{peak:>10.1}{:>10.1}", median(rounds, |round| round.start_seconds));
+    println!("\n{:<14}{:>10}{:>10}{:>10}", "server", "idle MiB", "peak MiB", "start s");
+    for side in [ours].into_iter().chain(others) {
+        let (idle, peak) = (side.median(|round| round.idle_mib), side.median(|round| round.peak_mib));
+        println!("{:<14}{idle:>10.1}{peak:>10.1}{:>10.1}", side.name, side.median(|round| round.start_seconds));
     }
 }
 
-/// On a shared machine other tenants only ever slow a round down, by up to half, so the fastest is the truest.
-fn fastest(rounds: &[Round], work: usize) -> Measured {
-    rounds.iter().map(|round| round.works[work]).max_by(|a, b| a.per_cpu_second.total_cmp(&b.per_cpu_second)).unwrap()
-}
+impl Side {
+    /// On a shared machine other tenants only ever slow a round down, by up to half, so the fastest is the truest.
+    fn fastest(&self, work: usize) -> Measured {
+        let each = self.rounds.iter().map(|round| round.works[work]);
+        each.max_by(|a, b| a.per_cpu_second.total_cmp(&b.per_cpu_second)).unwrap()
+    }
 
-fn median(rounds: &[Round], figure: impl Fn(&Round) -> f64) -> f64 {
-    let mut figures: Vec<f64> = rounds.iter().map(figure).collect();
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
+    fn median(&self, figure: impl Fn(&Round) -> f64) -> f64 {
+        let mut figures: Vec<f64> = self.rounds.iter().map(figure).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[figures.len() / 2]
+    }
 }

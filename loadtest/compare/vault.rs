@@ -1,4 +1,4 @@
-//! Vault's round, set up to be as fast as it can: in memory, batch tokens, ES256, and no audit device.
+//! Vault's round: in memory, with batch tokens, ES256, and no audit device.
 
 use std::{cell::RefCell, time::Instant};
 
@@ -10,7 +10,15 @@ use crate::{
     load::{self, Connection, Cores, Measured},
 };
 
-pub async fn round(cores: &Cores, idp: &Idp, jwts: &Jwts) -> Round {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// As Vault comes: a login's token has the `default` policy too, and such a token introspects.
+    Usual,
+    /// The fastest that we found: no `default` policy, and the root token introspects, which skips policy.
+    Tuned,
+}
+
+pub async fn round(cores: &Cores, idp: &Idp, access: Access, jwts: &Jwts) -> Round {
     let (port, home, root) = (free_port(), Folder::default(), format!("{:032x}", fastrand::u128(..)));
     let mut command = tool("vault");
     command.args([
@@ -33,7 +41,7 @@ pub async fn round(cores: &Cores, idp: &Idp, jwts: &Jwts) -> Round {
     };
     vault.wait_until("Vault", is_up).await;
     let start_seconds = started.elapsed().as_secs_f64();
-    for (path, body) in settings(idp) {
+    for (path, body) in settings(idp, access) {
         let answer = Answer::to(http.post(url(path)).bearer_auth(&root).json(&body)).await;
         assert!(answer.status < 300, "{path}: {}", answer.text);
     }
@@ -42,7 +50,10 @@ pub async fn round(cores: &Cores, idp: &Idp, jwts: &Jwts) -> Round {
     // The first login of a subject makes its entity, which later ones do not pay for.
     exchange(&vault, port, &jwts.warm_up).await;
     let (exchanges, tokens) = exchange(&vault, port, &jwts.measured[..jwts.measured.len() / 10]).await;
-    let headers = format!("X-Vault-Token: {root}\r\nContent-Type: application/json\r\n");
+    let login = http.post(url("auth/jwt/login")).json(&json!({"role": "teams", "jwt": jwts.warm_up[0]}));
+    let login = Answer::to(login).await.expect(200);
+    let reviewer = if access == Access::Tuned { &root } else { login["auth"]["client_token"].as_str().unwrap() };
+    let headers = format!("X-Vault-Token: {reviewer}\r\nContent-Type: application/json\r\n");
     let introspect = |token: &String| {
         load::request("POST", "/v1/identity/oidc/introspect", &headers, &json!({ "token": token }).to_string())
     };
@@ -53,19 +64,21 @@ pub async fn round(cores: &Cores, idp: &Idp, jwts: &Jwts) -> Round {
     Round { works: [exchanges, unseen, seen], idle_mib, peak_mib: vault.memory_mib("VmHWM"), start_seconds }
 }
 
-fn settings(idp: &Idp) -> [(&'static str, Value); 6] {
+fn settings(idp: &Idp, access: Access) -> [(&'static str, Value); 6] {
     let role = json!({
         "role_type": "jwt", "user_claim": "sub", "bound_audiences": ["brevet"], "bound_claims": {"groups": "engineering"},
-        "token_type": "batch", "token_ttl": "15m", "token_policies": ["deployer"], "token_no_default_policy": true,
+        "token_type": "batch", "token_ttl": "15m", "token_policies": ["deployer"],
+        "token_no_default_policy": access == Access::Tuned,
     });
+    let policy = r#"
+        path "identity/oidc/token/deployer" { capabilities = ["read"] }
+        path "identity/oidc/introspect" { capabilities = ["update"] }
+    "#;
     [
         ("sys/auth/jwt", json!({"type": "jwt"})),
         ("auth/jwt/config", json!({"jwks_url": format!("{}/jwks", idp.url), "bound_issuer": idp.url})),
         ("auth/jwt/role/teams", role),
-        (
-            "sys/policies/acl/deployer",
-            json!({"policy": r#"path "identity/oidc/token/deployer" { capabilities = ["read"] }"#}),
-        ),
+        ("sys/policies/acl/deployer", json!({"policy": policy})),
         ("identity/oidc/key/es", json!({"algorithm": "ES256", "allowed_client_ids": ["*"]})),
         ("identity/oidc/role/deployer", json!({"key": "es", "ttl": "15m", "client_id": "deployer"})),
     ]
