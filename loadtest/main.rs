@@ -41,6 +41,8 @@ enum Command {
     Gate(gate::Args),
     /// The KMS plugin
     Kms(kms::Args),
+    /// Rewrite the linker script that keeps the KMS plugin small; needs valgrind
+    KmsLayout,
     /// The approver
     Certificates(certificates::Args),
 }
@@ -54,6 +56,7 @@ async fn main() {
         Command::Authorization(args) => authorization::run(args).await,
         Command::Gate(args) => gate::run(args).await,
         Command::Kms(args) => kms::run(args).await,
+        Command::KmsLayout => kms::layout::write().await,
         Command::Certificates(args) => certificates::run(args).await,
     }
 }

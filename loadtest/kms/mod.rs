@@ -3,7 +3,8 @@
 //! Each call is made twice, in turn: straight to the back end, and through the plugin's socket. So both see the same
 //! machine, and the difference of their percentiles is the plugin's share, with the client's side of gRPC in it.
 
-#[path = "../tests/kms/rig/mod.rs"]
+pub mod layout;
+#[path = "../../tests/kms/rig/mod.rs"]
 mod rig;
 
 use std::{process::Command, time::Instant};
@@ -26,7 +27,7 @@ const WARM_UP: usize = 20;
 #[derive(clap::Args)]
 pub struct Args {
     /// Encrypt calls for each back end, and as many Decrypt calls
-    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     calls: u32,
     /// Measure this socket against this config. The benchmark runs itself so, as SoftHSM reads the environment.
     #[arg(long, hide = true, num_args = 2)]
