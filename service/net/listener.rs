@@ -55,6 +55,8 @@ pub struct Peer {
     pub certificates: Vec<CertificateDer<'static>>,
     /// Lets whoever checks the chain remember, for this connection, that it passed.
     pub verified: AtomicU64,
+    /// The connection ignores [`MoveOn`].
+    pub stays: AtomicBool,
 }
 
 /// As an extension of a response, ends its connection gracefully. A Service moves only new connections to another
@@ -149,7 +151,8 @@ async fn handshake(
     stop: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
-    let mut peer = Peer { address, certificates: Vec::new(), verified: AtomicU64::new(0) };
+    let mut peer =
+        Peer { address, certificates: Vec::new(), verified: AtomicU64::new(0), stays: AtomicBool::new(false) };
     let Some(tls) = tls else {
         return converse(stream, peer, false, handler, stop).await;
     };
@@ -163,6 +166,7 @@ async fn handshake(
 }
 
 struct Activity {
+    peer: Arc<Peer>,
     opened: Instant,
     asked: AtomicBool,
     /// This connection's own.
@@ -176,15 +180,18 @@ async fn converse(
     handler: impl Handler,
     stop: CancellationToken,
 ) {
-    let activity = Activity { opened: Instant::now(), asked: AtomicBool::new(false), stop: stop.clone() };
-    let (peer, activity) = (Arc::new(peer), Arc::new(activity));
+    let (peer, opened) = (Arc::new(peer), Instant::now());
+    let activity = Arc::new(Activity { peer, opened, asked: AtomicBool::new(false), stop: stop.clone() });
     let service = service_fn(|mut request: Request<Incoming>| {
-        request.extensions_mut().insert(Arc::clone(&peer));
+        request.extensions_mut().insert(Arc::clone(&activity.peer));
         activity.asked.store(true, Relaxed);
         let (answer, activity) = (handler.clone().oneshot(request), Arc::clone(&activity));
         async move {
             let Ok(mut response) = answer.await;
-            if response.extensions().get::<MoveOn>().is_some() && activity.opened.elapsed() > SHORTEST_STAY {
+            if response.extensions().get::<MoveOn>().is_some()
+                && activity.opened.elapsed() > SHORTEST_STAY
+                && !activity.peer.stays.load(Relaxed)
+            {
                 activity.stop.cancel();
             }
             if !is_http2 && activity.stop.is_cancelled() && response.status() != StatusCode::SWITCHING_PROTOCOLS {

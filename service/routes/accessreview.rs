@@ -126,6 +126,7 @@ pub async fn review(State(app): Shared, request: Request) -> Response {
 }
 
 async fn answer(app: &App, config: &Config, webhook: &Webhook<'_>) -> Result<Outcome, Problem> {
+    webhook.keep_connection();
     let place = (config.hash.as_str(), webhook.cluster.name.as_str());
     if let Some(repeat) = app.repeats.get(place, &webhook.body)
         && repeat.holds(|token| check(app, config, webhook, &Credential::Token(*token)).is_ok())

@@ -106,6 +106,7 @@ pub async fn review(State(app): Shared, request: Request) -> Response {
 }
 
 fn answer(config: &Config, webhook: &Webhook<'_>) -> Result<Outcome, Problem> {
+    webhook.keep_connection();
     let AdmissionReview { api_version, request: attempt } = webhook.parse("AdmissionReview")?;
     let api_version = version(&[VERSION], &api_version)?;
     let UserInfo { username, groups, extra } = &attempt.user_info;

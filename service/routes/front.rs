@@ -1,11 +1,11 @@
 //! What every request passes through: it gets an id, it is timed, and the busiest routes skip the router.
-//! A replica that is stale sends its callers on to another.
+//! A stale replica sends the callers that it must turn away on to another.
 
 use std::{convert::Infallible, sync::Arc, time::Instant};
 
 use axum::{Router, body::Body, extract::State};
 use futures_util::FutureExt;
-use http::{Method, Request};
+use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use tower::ServiceExt;
 
@@ -46,7 +46,9 @@ pub fn front(app: Arc<App>, routes: Router) -> impl Handler {
             };
             let mut response = answer.await;
             response.headers_mut().insert(REQUEST_ID, id);
-            if app.server.snapshot(&app.server.live().config).is_err() {
+            if response.status() == StatusCode::SERVICE_UNAVAILABLE
+                && app.server.snapshot(&app.server.live().config).is_err()
+            {
                 response.extensions_mut().insert(MoveOn);
             }
             app.server.metrics.observe(route, response.status().as_u16(), started.elapsed());

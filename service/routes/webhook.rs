@@ -1,5 +1,7 @@
 //! What a cluster's webhooks share: finding the cluster, checking its caller, and reading the review.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use axum::{
     extract::Request,
     response::{IntoResponse, Response},
@@ -79,6 +81,12 @@ impl<'c> Webhook<'c> {
             return Err(refuse(StatusCode::UNAUTHORIZED, format!("the caller is not the apiserver of {name}: {why}")));
         }
         Ok(Self { body: read_body(body, limit).await?, call, cluster, settings })
+    }
+
+    /// For the webhooks that a stale replica still serves. If every replica is stale, the Service has none, so an
+    /// apiserver that lost this connection could not open another, and might let RBAC decide alone.
+    pub fn keep_connection(&self) {
+        self.call.peer.iter().for_each(|peer| peer.stays.store(true, Relaxed));
     }
 
     pub fn audit(&self, config: &Config, event: &'static str, denial: Denial<'_>) {

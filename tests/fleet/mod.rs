@@ -1,6 +1,7 @@
 //! Several replicas, rotation, reloads and faults.
 
 mod checker;
+mod connections;
 #[path = "../../loadtest/drill/mod.rs"]
 mod drill;
 mod outages;

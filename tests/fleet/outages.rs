@@ -1,11 +1,10 @@
 //! When the database or Redis is away.
 
-use hyper_util::client::legacy::connect::HttpInfo;
 use serde_json::json;
 
 use super::start_replicas;
 use crate::{
-    harness::{Answer, Brevet, Idp, Link, Postgres, Redis, Relay, Setup, free_port, http_client, until},
+    harness::{Answer, Brevet, Idp, Link, Postgres, Redis, Relay, Setup, until},
     server::TARGET,
 };
 
@@ -77,32 +76,6 @@ async fn a_replica_that_has_missed_a_lift_does_not_take_a_new_token_for_dead() {
     let revoke = async |token: &str| Answer::to(behind.post("/revoke").form(&[("token", token)])).await;
     revoke(&old).await.expect(200);
     revoke(&new).await.says(503, "may still work");
-}
-
-#[tokio::test]
-async fn a_stale_replica_makes_its_callers_connect_anew_and_a_ready_one_does_not() {
-    let idp = Idp::start().await;
-    let stale = Setup::new(&idp).set("database", Postgres::url_at(free_port())).spawn();
-    stale.process.logged("listening").await;
-    let ready = Setup::new(&idp).start().await;
-    for is_http2 in [true, false] {
-        let ports = [&stale, &ready].map(|brevet| {
-            let builder = http_client(Some(&brevet.setup.ca.cert_pem));
-            let http = if is_http2 { builder } else { builder.http1_only() }.build().unwrap();
-            async move || {
-                let response = http.get(format!("{}/healthz", brevet.url)).send().await.unwrap();
-                let port = response.extensions().get::<HttpInfo>().unwrap().local_addr().port();
-                response.text().await.map(|_| port).unwrap()
-            }
-        });
-        let (at_ready, at_stale) = (ports[1]().await, ports[0]().await);
-        until("a new connection", async || {
-            assert_eq!(ports[1]().await, at_ready);
-            ports[0]().await != at_stale
-        })
-        .await;
-        assert_eq!([ports[1]().await, ports[1]().await], [at_ready; 2]);
-    }
 }
 
 async fn granted(replicas: &[&Brevet], idp: &Idp, subject: &str, target: &str) -> usize {
