@@ -13,12 +13,15 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use arc_swap::ArcSwap;
 use axum::{body::Body, response::Response};
 use http::{Request, StatusCode, Uri, header::AUTHORIZATION};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
 
 use self::{
     credential::{Credential, PLUGIN_TIMEOUT},
@@ -28,6 +31,8 @@ use super::{RELOAD_INTERVAL, refusal::Refusal, user::Identity};
 
 /// A trouble that every request meets is logged this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
+/// A run that hangs cannot be ended, and keeps its thread and its process.
+static PLUGIN_RUNS: Semaphore = Semaphore::const_new(3);
 
 pub struct Apiserver {
     current: ArcSwap<Link>,
@@ -114,8 +119,13 @@ impl Link {
     async fn new(config: kube::Config) -> Result<Self> {
         let url = config.cluster_url.clone();
         ensure!(url.scheme_str() == Some("https"), "the kubeconfig's server must be an https URL");
-        // Either step may run an exec plugin.
-        let build = move || Ok(Self { credential: Credential::new(&config)?, pool: Pool::new(&config)?, url });
+        let run = config.auth_info.exec.as_ref().map(|_| PLUGIN_RUNS.try_acquire()).transpose();
+        let run = run.map_err(|_| anyhow!("earlier runs of the kubeconfig's exec plugin still hang"))?;
+        let build = move || {
+            let _run = run;
+            // Either step may run an exec plugin.
+            Ok(Self { credential: Credential::new(&config)?, pool: Pool::new(&config)?, url })
+        };
         let built = timeout(PLUGIN_TIMEOUT, tokio::task::spawn_blocking(build)).await;
         built
             .context("the kubeconfig's exec plugin gave no credential in 30 s")?
