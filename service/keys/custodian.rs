@@ -75,10 +75,6 @@ impl Custodian {
         self.ring.load_full()
     }
 
-    pub fn has_seal(&self) -> bool {
-        self.seal.lock().is_some()
-    }
-
     pub fn terms(&self) -> Terms {
         *self.terms.lock()
     }

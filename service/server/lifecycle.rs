@@ -27,6 +27,9 @@ impl Server {
     pub async fn run(self: Arc<Self>, source: ConfigSource) -> Result<Infallible> {
         self.announce_config();
         self.patiently(async || Ok(self.store.migrate().await?)).await?;
+        if self.role == Role::Full {
+            self.patiently(async || self.take_up_seal().await).await?;
+        }
         // From here on, so that a wrong address of the seal can be mended while the keys are waited for.
         tokio::select! {
             Err(error) = self.load_and_follow() => Err(error),
@@ -36,7 +39,7 @@ impl Server {
 
     async fn load_and_follow(&self) -> Result<Infallible> {
         if self.role == Role::Full {
-            self.patiently(async || self.open_keys().await).await?;
+            self.patiently(async || Ok(self.open_keys().await?)).await?;
             self.patiently(async || {
                 Ok(self.audiences.survey(&self.store, Some(&self.live_owned().config), self.mirror.epoch()).await?)
             })
@@ -72,12 +75,25 @@ impl Server {
         Ok(())
     }
 
-    async fn open_keys(&self) -> Result<()> {
+    /// Asks nothing of the seal yet.
+    async fn take_up_seal(&self) -> Result<()> {
         let live = self.live_owned();
-        if !self.keys.has_seal() {
-            self.keys.reconfigure(Some(open_seal(&live.config, &self.store).await?), key_terms(&live.config));
+        self.keys.reconfigure(Some(open_seal(&live.config, &self.store).await?), key_terms(&live.config));
+        Ok(())
+    }
+
+    async fn open_keys(&self) -> Result<(), KeyError> {
+        self.maintain_keys().await?;
+        self.metrics.seal_up.set(1);
+        Ok(())
+    }
+
+    async fn maintain_keys(&self) -> Result<i64, KeyError> {
+        let due_in = self.keys.maintain().await;
+        if let Err(KeyError::Seal(_) | KeyError::WrongSeal(_)) = due_in {
+            self.metrics.seal_up.set(0);
         }
-        Ok(self.keys.maintain().await.map(drop)?)
+        due_in
     }
 
     async fn announce_ready(&self) {
@@ -93,12 +109,9 @@ impl Server {
             return;
         }
         loop {
-            let due_in = match self.keys.maintain().await {
+            let due_in = match self.maintain_keys().await {
                 Ok(seconds) => Duration::from_secs(seconds.max(1) as u64),
                 Err(error) => {
-                    if matches!(error, KeyError::Seal(_) | KeyError::WrongSeal(_)) {
-                        self.metrics.seal_up.set(0);
-                    }
                     tracing::warn!("cannot look after the keys; those in memory stay in use: {error}");
                     sleep(Duration::from_secs(2)).await;
                     continue;

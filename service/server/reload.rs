@@ -36,7 +36,9 @@ impl Server {
             // A takeover empties the memory of owners. It is no cause to take any back: during a roll-out, two
             // configs that disagree would do so for ever.
             let (live, epoch) = (self.live_owned(), self.mirror.epoch());
+            // Nor may a replica take any before its seal has shown that this database is its own.
             if self.role == Role::Full
+                && self.mirror.age().is_some()
                 && (owes_takeovers || epoch != surveyed)
                 && self.audiences.survey(&self.store, owes_takeovers.then_some(&live.config), epoch).await.is_ok()
             {

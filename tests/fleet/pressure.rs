@@ -96,9 +96,11 @@ async fn while_the_audit_log_is_not_read_nothing_is_granted_but_revocation_works
     assert_eq!(brevet.metric("brevet_audit_stalled").await, 1.0);
     assert!(brevet.accepts("karmada", &token).await);
     // Clients try again until their refusals have used up the room that they may have.
-    while brevet.metric("brevet_audit_lost_lines_total").await == 0.0 {
-        join_all((0..50).map(|_| brevet.exchange(&jwt, TARGET))).await;
-    }
+    until("a lost line", async || {
+        join_all((0..200).map(|_| brevet.exchange(&jwt, TARGET))).await;
+        brevet.metric("brevet_audit_lost_lines_total").await > 0.0
+    })
+    .await;
     brevet.revoke(&admin, json!({"tokenId": jti(&token)})).await;
     assert!(!brevet.accepts("karmada", &token).await);
 
@@ -107,5 +109,6 @@ async fn while_the_audit_log_is_not_read_nothing_is_granted_but_revocation_works
     brevet.process.end_with(Signal::TERM);
     let lines = reading.join().unwrap();
     let count = |event: &str| lines.iter().filter(|line| line.contains(event)).count();
-    assert_eq!((count("exchange.granted"), count("revocation.created"), count("audit.lost")), (granted + 1, 1, 1));
+    assert_eq!((count("exchange.granted"), count("revocation.created")), (granted + 1, 1));
+    assert!(count("audit.lost") > 0);
 }

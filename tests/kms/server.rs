@@ -167,6 +167,7 @@ async fn a_wrong_seal_is_mended_by_a_reload_and_one_that_stops_opening_is_notice
     let (idp, vault) = tokio::join!(Idp::start(), Vault::start());
     let mut server = Setup::new(&idp).set("seal", vault.seal(json!({"mount": "mistyped"}))).spawn();
     server.process.logged("the seal is unavailable").await;
+    assert_eq!(server.metric("brevet_seal_up").await, 0.0);
     server.setup.config["seal"] = vault.seal(json!({}));
     server.setup.save();
     server.wait_ready().await;
