@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use foldhash::{HashMap, quality::RandomState};
 
-use super::{Effect, Entry, SWEEP_MARGIN, Selector};
+use super::{Effect, Entry, SHAPES, SWEEP_MARGIN, Selector};
 use crate::{
     support::clock::rfc3339,
     tokens::{Facts, OWN_TRUST},
@@ -18,7 +18,8 @@ type Digest = [u64; 2];
 pub struct Index {
     position: i64,
     last_takeover: i64,
-    kills: HashMap<Digest, Kill>,
+    /// By shape, so that a million revoked tokens leave the other look-ups in tables that fit the CPU's cache.
+    kills: [HashMap<Digest, Kill>; SHAPES],
     /// The positions of the blocks in force.
     blocks: HashMap<Digest, Vec<i64>>,
     cutoffs: HashMap<Digest, i64>,
@@ -56,7 +57,7 @@ impl Index {
 
     /// How many distinct things are revoked.
     pub fn size(&self) -> usize {
-        self.kills.len()
+        self.kills.iter().map(HashMap::len).sum()
     }
 
     pub fn blocked_trusts(&self) -> impl Iterator<Item = &str> {
@@ -76,7 +77,7 @@ impl Index {
             Effect::Lift(block) => return self.change_blocks(entry, digest, |blocks| blocks.retain(|id| *id != block)),
         }
         let kill = Kill { position: entry.position, expires: entry.expires.unwrap_or(i64::MAX) };
-        let known = self.kills.entry(digest).or_insert(kill);
+        let known = self.kills[entry.selector.shape()].entry(digest).or_insert(kill);
         *known = Kill { position: known.position.max(kill.position), expires: known.expires.max(kill.expires) };
         if let Some(cutoff) = entry.cutoff {
             let known = self.cutoffs.entry(digest).or_insert(cutoff);
@@ -86,15 +87,20 @@ impl Index {
 
     /// Why a token does not work, if it does not. A token about to be issued is checked the same way.
     pub fn check(&self, token: &Facts<'_>) -> Result<(), Refusal> {
-        for selector in Selector::all_of(token) {
-            let (digest, kind) = (self.digest(selector), selector.kind());
+        let mut keys = [None; SHAPES];
+        Selector::all_of(token).for_each(|selector| keys[selector.shape()] = Some((selector, self.digest(selector))));
+        // Back to back, so that their waits for memory overlap.
+        let kills = keys.map(|key| key.and_then(|(selector, digest)| self.kills[selector.shape()].get(&digest)));
+        for (key, kill) in keys.into_iter().zip(kills) {
+            let Some((selector, digest)) = key else { continue };
+            let kind = selector.kind();
             // Nothing may lock the operator out of lifting a block.
             if let Some(&id) = self.blocks.get(&digest).and_then(|blocks| blocks.first())
                 && token.trust != OWN_TRUST
             {
                 return Err(Refusal::Blocked { kind, id });
             }
-            if let Some(kill) = self.kills.get(&digest)
+            if let Some(kill) = kill
                 && (selector.is_final() || token.position < kill.position)
             {
                 return Err(Refusal::Revoked { kind, id: kill.position });
@@ -112,8 +118,9 @@ impl Index {
     }
 
     pub fn check_key(&self, key: &str) -> Result<(), Refusal> {
-        self.kills
-            .get(&self.digest(Selector::Key(key)))
+        let selector = Selector::Key(key);
+        self.kills[selector.shape()]
+            .get(&self.digest(selector))
             .map_or(Ok(()), |kill| Err(Refusal::Revoked { kind: "key", id: kill.position }))
     }
 
@@ -123,9 +130,11 @@ impl Index {
 
     /// Forgets what can match no token any more.
     pub fn sweep(&mut self, store_time: i64) {
-        self.kills.retain(|_, kill| kill.expires > store_time - SWEEP_MARGIN);
-        if self.kills.len() < self.kills.capacity() / 4 {
-            self.kills.shrink_to_fit();
+        for kills in &mut self.kills {
+            kills.retain(|_, kill| kill.expires > store_time - SWEEP_MARGIN);
+            if kills.len() < kills.capacity() / 4 {
+                kills.shrink_to_fit();
+            }
         }
     }
 

@@ -17,6 +17,7 @@ use crate::{
 pub const SWEEP_MARGIN: i64 = 3600;
 /// How far past the store's time a token may expire: the longest life, and room for a replica whose clock is ahead.
 pub const HORIZON: i64 = LONGEST_TTL + 3600;
+const SHAPES: usize = 9;
 
 /// Which tokens an entry is about. `S` is `String` in an entry and `&str` when a token is looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +80,19 @@ impl<S> Selector<S> {
             Self::Username { .. } => "username",
             Self::Target { .. } => "target",
             Self::Namespace { .. } => "namespace",
+        }
+    }
+
+    /// Tells apart the selectors that match one token, and gives their order: below [`SHAPES`].
+    fn shape(&self) -> usize {
+        let narrowed = |cluster: &Option<S>| if cluster.is_some() { 3 } else { 0 };
+        match self {
+            Self::Token(_) => 0,
+            Self::Key(_) => 1,
+            Self::Subject { .. } => 2,
+            Self::Username { cluster, .. } => 3 + narrowed(cluster),
+            Self::Target { cluster, .. } => 4 + narrowed(cluster),
+            Self::Namespace { cluster, .. } => 5 + narrowed(cluster),
         }
     }
 
