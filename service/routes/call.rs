@@ -132,6 +132,15 @@ impl Slots {
 }
 
 impl Slot<'_> {
+    /// Lets the other requests that came this far finish their signatures first. Their answers then leave together,
+    /// which wakes each caller once for all of them. A request that is alone does not wait.
+    pub async fn leave(self) {
+        if self.0.0.load(Relaxed) > self.1 {
+            drop(self);
+            tokio::task::yield_now().await;
+        }
+    }
+
     fn absorb(&mut self, mut other: Self) {
         self.1 += std::mem::take(&mut other.1);
     }

@@ -74,7 +74,7 @@ pub async fn exchange(State(app): Shared, request: Request) -> Response {
 async fn answer(app: &App, call: &Call, body: Body) -> (&'static str, Response) {
     let body = read_body(body, SMALL_BODY).await;
     let live = app.server.live_owned();
-    let Some(_slot) = app.exchanges.enter(live.config.settings.max_in_flight).await else {
+    let Some(slot) = app.exchanges.enter(live.config.settings.max_in_flight).await else {
         // Counted but not audited: shedding must cost less than serving.
         return ("shed", OauthError::unavailable("too many exchanges are in progress: try again").into_response());
     };
@@ -89,7 +89,10 @@ async fn answer(app: &App, call: &Call, body: Body) -> (&'static str, Response) 
             let request =
                 exchange::Request { jwt: form.subject_token, target: form.audience, expires_in: form.expires_in };
             match app.server.exchange(&live, request, &mut trail).await {
-                Ok(issued) => return ("granted", granted(&issued, &form)),
+                Ok(issued) => {
+                    slot.leave().await;
+                    return ("granted", granted(&issued, &form));
+                }
                 Err(error) => refusal(&error),
             }
         }

@@ -105,7 +105,11 @@ async fn answer(app: &App, config: &Config, request: Request) -> Result<Outcome,
     let authentic = match app.server.recall(&spec.token) {
         Some(known) => Ok(known),
         None => match app.reviews.enter(config.settings.max_in_flight).await {
-            Some(_slot) => app.server.authenticate(config, &spec.token).await,
+            Some(slot) => {
+                let authentic = app.server.authenticate(config, &spec.token).await;
+                slot.leave().await;
+                authentic
+            }
             None => return Ok(("shed", Problem::unavailable("too many reviews are in progress").into_response())),
         },
     };
