@@ -34,7 +34,7 @@ pub fn run(args: Args) -> Result<()> {
     for warning in config::warnings(&config) {
         output::warn(warning);
     }
-    let (trusts, rules, clusters) = (config.trusts.all().len(), config.policy.rules().len(), config.clusters.len());
+    let (trusts, rules, clusters) = (config.trusts.all().len(), config.policy.rules().len(), config.clusters().len());
     output::line(format_args!(
         "ok: trusts {trusts}, rules {rules}, clusters {clusters}, tests passed {}",
         config.tests_passed

@@ -62,10 +62,9 @@ fn unknown_cluster(config: &Config, rule: &Rule) -> Option<String> {
 }
 
 fn unenforced_confinement(config: &Config, rule: &Rule) -> Option<String> {
-    let only_audits = |name: &str| config.clusters.get(name).is_some_and(|settings| settings.audit_only);
-    let clusters = config.policy.clusters.all().iter();
-    let mut clusters = clusters.filter(|cluster| rule.confine && (!cluster.authorizes || only_audits(&cluster.name)));
-    let cluster = clusters.find(|cluster| {
+    let mut clusters =
+        config.clusters().filter(|(cluster, settings)| rule.confine && (!cluster.authorizes || settings.audit_only));
+    let (cluster, _) = clusters.find(|(cluster, _)| {
         let mut patterns =
             rule.targets.iter().filter(|pattern| pattern.cluster().is_none_or(|at| at.matches(&cluster.name)));
         patterns.any(|pattern| cluster.accepts.iter().any(|accepted| accepted.overlaps(pattern)))

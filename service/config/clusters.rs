@@ -1,7 +1,8 @@
 //! The `clusters` section.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
-use foldhash::HashMap;
 
 use super::{
     Problems, Reach,
@@ -26,12 +27,8 @@ pub struct ClusterSettings {
     pub proxied: bool,
 }
 
-pub(super) fn compile(
-    file: &ConfigFile,
-    reach: Reach,
-    problems: &mut Problems,
-) -> (Clusters, HashMap<String, ClusterSettings>) {
-    let (mut accepting, mut by_name) = (Vec::new(), HashMap::default());
+pub(super) fn compile(file: &ConfigFile, reach: Reach, problems: &mut Problems) -> (Clusters, Vec<ClusterSettings>) {
+    let (mut compiled, mut names) = (Vec::new(), HashSet::new());
     for entry in &file.clusters {
         let place = format!("cluster {}", quoted(&entry.name));
         let can_see_certificates = entry.caller_ca_file.is_none() || file.tls.is_some();
@@ -43,16 +40,11 @@ pub(super) fn compile(
         let cluster = problems.keep(&place, cluster(entry));
         let impersonator = Target::new("karmada-cluster", &format!("{}-impersonator", entry.name)).ok();
         let is_member = cluster.as_ref().zip(impersonator).is_some_and(|(cluster, target)| cluster.accepts(&target));
-        accepting.extend(cluster);
-        if let Some(settings) = problems.keep(&place, settings(entry, is_member, reach)) {
-            problems.require(
-                by_name.insert(entry.name.clone(), settings).is_none(),
-                &place,
-                "another cluster has this name",
-            );
-        }
+        compiled.extend(cluster.zip(problems.keep(&place, settings(entry, is_member, reach))));
+        problems.require(names.insert(&entry.name), &place, "another cluster has this name");
     }
-    (Clusters::new(accepting), by_name)
+    let (accepting, settings) = compiled.into_iter().unzip();
+    (Clusters::new(accepting), settings)
 }
 
 fn settings(entry: &ClusterEntry, is_member: bool, reach: Reach) -> Result<ClusterSettings> {

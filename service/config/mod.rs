@@ -27,7 +27,7 @@ pub use self::{
 use self::{clusters::ClusterSettings, file::ConfigFile, trust::Trusts};
 use crate::{
     net::tls,
-    policy::Policy,
+    policy::{Cluster, Policy},
     support::{files, yaml},
     tokens::{ADMIN_TOKEN_TTL, OWN_TRUST},
 };
@@ -39,7 +39,8 @@ pub struct Config {
     pub settings: Settings,
     pub trusts: Trusts,
     pub policy: Policy,
-    pub clusters: foldhash::HashMap<String, ClusterSettings>,
+    /// In the order of the policy's clusters.
+    clusters: Vec<ClusterSettings>,
     /// `None` without `tls`, or when loaded with [`Reach::ConfigOnly`].
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub tests_passed: usize,
@@ -79,6 +80,15 @@ impl Config {
             Self::compile(&file, folder, hash, reach).with_context(|| files::shown(&path))
         };
         (load(), watch)
+    }
+
+    pub fn cluster(&self, name: &str) -> Option<(&Cluster, &ClusterSettings)> {
+        let position = self.policy.clusters.position(name)?;
+        self.policy.clusters.all().get(position).zip(self.clusters.get(position))
+    }
+
+    pub fn clusters(&self) -> impl ExactSizeIterator<Item = (&Cluster, &ClusterSettings)> + Clone {
+        self.policy.clusters.all().iter().zip(&self.clusters)
     }
 
     /// Whether tokens of this trust may still work.

@@ -35,7 +35,11 @@ impl Clusters {
     }
 
     pub fn get(&self, name: &str) -> Option<&Cluster> {
-        self.by_name.get(name).map(|position| &self.all[*position])
+        self.all.get(self.position(name)?)
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
     }
 
     /// The cluster that the client named, else the first that accepts the target, else none.

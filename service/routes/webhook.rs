@@ -69,9 +69,7 @@ impl<'c> Webhook<'c> {
             call.audit(config, "caller.refused", json!({"route": "webhook", "reason": reason}));
             Problem::new(status, reason)
         };
-        let (Some(cluster), Some(settings), Some(peer)) =
-            (config.policy.clusters.get(name), config.clusters.get(name), &call.peer)
-        else {
+        let (Some((cluster, settings)), Some(peer)) = (config.cluster(name), &call.peer) else {
             return Err(refuse(
                 StatusCode::NOT_FOUND,
                 format!("the config has no cluster {}: check the webhook's URL", quoted(name)),

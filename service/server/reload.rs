@@ -49,7 +49,8 @@ impl Server {
 
     pub(super) fn announce_config(&self) {
         let config = &self.live().config;
-        let (trusts, rules, clusters) = (config.trusts.all().len(), config.policy.rules().len(), config.clusters.len());
+        let (trusts, rules, clusters) =
+            (config.trusts.all().len(), config.policy.rules().len(), config.clusters().len());
         audit::note(
             "config.loaded",
             &json!({"config": config.hash, "trusts": trusts, "rules": rules, "clusters": clusters}),

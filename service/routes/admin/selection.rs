@@ -99,7 +99,7 @@ impl Selection {
             (target, cluster) = (Some(pair.to_owned()), Some(at.to_owned()));
         }
         if let Some(cluster) = cluster.as_deref().filter(|cluster| config.policy.clusters.get(cluster).is_none()) {
-            return Err(unknown("cluster", cluster, config.clusters.keys().map(String::as_str)));
+            return Err(unknown("cluster", cluster, config.clusters().map(|(known, _)| known.name.as_str())));
         }
         let (id, key) = (name("tokenId", &self.token_id)?, name("key", &self.key)?);
         let subject = (name("trust", &self.trust)?, name("subject", &self.subject)?);
