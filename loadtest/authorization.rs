@@ -108,7 +108,7 @@ async fn afterlife(brevet: &Brevet, admin: &str, apiserver: &Apiserver, token: &
 async fn decisions(idp: &Idp, count: usize) {
     let cores = Cores::claim();
     let setup = rig::setup(idp, json!({"agentsRegister": true})).without_tls();
-    let mut brevet = cores.for_server(|| setup.spawn());
+    let mut brevet = cores.for_server(async || setup.spawn()).await;
     brevet.wait_ready().await;
     let port = url::Url::parse(&brevet.url).unwrap().port().unwrap();
 

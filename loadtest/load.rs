@@ -40,9 +40,9 @@ impl Cores {
     }
 
     /// Processes that `start` spawns are pinned to the server's core.
-    pub fn for_server<T>(&self, start: impl FnOnce() -> T) -> T {
+    pub async fn for_server<T>(&self, start: impl AsyncFnOnce() -> T) -> T {
         pin(self.0);
-        let started = start();
+        let started = start().await;
         pin(self.1);
         started
     }

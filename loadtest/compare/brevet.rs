@@ -29,7 +29,7 @@ pub enum Fleet {
 pub async fn round(cores: &Cores, idp: &Idp, postgres: &Postgres, fleet: Fleet, jwts: &Jwts) -> Round {
     let setup = setup(idp, postgres, fleet);
     let started = Instant::now();
-    let mut brevet = cores.for_server(|| setup.spawn());
+    let mut brevet = cores.for_server(async || setup.spawn()).await;
     brevet.wait_ready().await;
     let (start_seconds, idle_mib) = (started.elapsed().as_secs_f64(), brevet.process.memory_mib("VmRSS"));
     let (server, port) = (&brevet.process, url::Url::parse(&brevet.url).unwrap().port().unwrap());

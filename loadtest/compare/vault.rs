@@ -30,7 +30,7 @@ pub async fn round(cores: &Cores, idp: &Idp, access: Access, jwts: &Jwts) -> Rou
     ]);
     command.env("VAULT_DEV_ROOT_TOKEN_ID", &root).env("HOME", home.root());
     let started = Instant::now();
-    let mut vault = cores.for_server(|| Process::spawn(&mut command));
+    let mut vault = cores.for_server(async || Process::spawn(&mut command)).await;
     let (http, url) = (http_client(None).build().unwrap(), |path: &str| format!("http://127.0.0.1:{port}/v1/{path}"));
     let is_up = async || {
         http.get(url("auth/token/lookup-self"))

@@ -2,10 +2,12 @@
 //!
 //! Each call is made twice, in turn: straight to the back end, and through the plugin's socket. So both see the same
 //! machine, and the difference of their percentiles is the plugin's share, with the client's side of gRPC in it.
+//! A back end that is a process has a core to itself, as it would have a machine.
 
 pub mod layout;
 #[path = "../../tests/kms/rig/mod.rs"]
 mod rig;
+mod stopwatch;
 
 use std::{process::Command, time::Instant};
 
@@ -17,11 +19,13 @@ use crate::latency::verdict;
 use crate::{
     harness::{process::Signal, run as run_to_end},
     latency::Latencies,
+    load::Cores,
 };
 
 const ADDED_MS: f64 = 1.0;
 const MEMORY_MIB: f64 = 20.0;
 const ERROR_SECONDS: f64 = 3.0;
+const CALLS: [&str; 2] = ["Encrypt", "Decrypt"];
 const WARM_UP: usize = 20;
 
 #[derive(clap::Args)]
@@ -39,13 +43,23 @@ pub async fn run(args: Args) {
         return measure(socket, config, args.calls as usize).await;
     }
     println!("{} calls of each kind, one at a time; times in ms", args.calls);
+    let cores = Cores::claim();
     for kind in [Kind::File, Kind::Vault, Kind::Hsm, Kind::Plugin] {
-        let mut back_end = BackEnd::start(kind).await;
+        let mut back_end = cores.for_server(async || BackEnd::start(kind).await).await;
         let plugin = back_end.plugin().await;
         println!("\n{}", back_end.seal().as_object().unwrap().keys().next().unwrap());
         let mut child = back_end.equip(Command::new(std::env::current_exe().unwrap()));
         child.args(["kms", "--calls", &args.calls.to_string(), "--measure", &plugin.socket, &back_end.config()]);
         print!("{}", run_to_end(&mut child).await.ok());
+        if let Holder::Vault(vault) = &back_end.holder {
+            for (call, mut added) in CALLS.into_iter().zip(stopwatch::added(vault, args.calls as usize).await) {
+                let [p50, p99] = [50.0, 99.0].map(|percent| added.percentile(percent));
+                let met = verdict(p99 < ADDED_MS);
+                println!(
+                    "  {call}, less Vault's time in that call: p50 {p50:.3} p99 {p99:.3} (target: under {ADDED_MS}, {met})"
+                );
+            }
+        }
         let memory = plugin.process.memory_mib("VmHWM");
         let (own, met) = (plugin.process.memory_mib("RssAnon"), verdict(memory < MEMORY_MIB));
         println!("  peak memory {memory:.1} MiB (target: under {MEMORY_MIB}, {met}); {own:.1} MiB is not shared code");
@@ -69,7 +83,7 @@ async fn measure(socket: &str, config: &str, calls: usize) {
         assert_eq!(*timed(&mut times[2], direct.unseal(Purpose::Kubernetes, &sealed)).await.unwrap(), seed);
         assert_eq!(timed(&mut times[3], plugin::decrypt(&mut client, &theirs)).await.unwrap(), seed);
     }
-    for (call, pair) in ["Encrypt", "Decrypt"].into_iter().zip(times.as_chunks_mut::<2>().0) {
+    for (call, pair) in CALLS.into_iter().zip(times.as_chunks_mut::<2>().0) {
         let [p50, p99] = [50.0, 99.0].map(|percent| pair.each_mut().map(|times| times.percentile(percent)));
         let added = p99[1] - p99[0];
         println!(

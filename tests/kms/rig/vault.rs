@@ -15,6 +15,7 @@ pub struct Vault {
     pub process: Process,
     pub folder: Folder,
     pub idp: Idp,
+    pub port: u16,
     url: String,
     http: reqwest::Client,
     root_token: String,
@@ -44,7 +45,7 @@ impl Vault {
         let init = http.post(format!("{url}/v1/sys/init")).json(&json!({"secret_shares": 1, "secret_threshold": 1}));
         let secrets = Answer::to(init).await.expect(200);
         let [root_token, unseal_key] = [&secrets["root_token"], &secrets["keys"][0]].map(text);
-        let vault = Self { process, folder, idp, url, http, root_token, unseal_key };
+        let vault = Self { process, folder, idp, port, url, http, root_token, unseal_key };
         vault.unseal().await;
         vault.write("sys/mounts/transit", json!({"type": "transit"})).await;
         vault.write("transit/keys/brevet", json!({})).await;
