@@ -10,10 +10,6 @@ impl Latencies {
         self.0.push(duration);
     }
 
-    pub fn merge(&mut self, other: Self) {
-        self.0.extend(other.0);
-    }
-
     pub fn count(&self) -> usize {
         self.0.len()
     }

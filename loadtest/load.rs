@@ -1,6 +1,9 @@
 //! A load generator lean enough to keep a server busy from one core: HTTP/1.1 on loopback, requests built beforehand.
 
-use std::{cell::Cell, time::Instant};
+use std::{
+    cell::{Cell, RefCell},
+    time::Instant,
+};
 
 use futures_util::future::join_all;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -12,6 +15,7 @@ use tokio::{
 use crate::{harness::Process, latency::Latencies};
 
 pub const CONNECTIONS: usize = 32;
+const TURNS: usize = 15;
 
 pub struct Connection {
     stream: TcpStream,
@@ -71,24 +75,43 @@ pub async fn measure(
     count: usize,
     operation: impl AsyncFn(&mut Connection, usize),
 ) -> Measured {
-    let connections = join_all((0..CONNECTIONS).map(|_| Connection::open(port))).await;
-    let (next, operation, cpu) = (&Cell::new(0), &operation, server.cpu_seconds());
-    let work = |mut connection: Connection| async move {
-        let mut latencies = Latencies::default();
-        while let index = next.replace(next.get() + 1)
-            && index < count
-        {
-            let started = Instant::now();
-            operation(&mut connection, index).await;
-            latencies.record(started.elapsed());
+    measure_in_turns(&[(server, port)], count, async |_, connection, index| operation(connection, index).await).await[0]
+}
+
+/// The same for each of these servers, whose number `operation` gets first. They take short turns, and so meet the same
+/// swings in the machine's speed.
+pub async fn measure_in_turns(
+    servers: &[(&Process, u16)],
+    count: usize,
+    operation: impl AsyncFn(usize, &mut Connection, usize),
+) -> Vec<Measured> {
+    let mut sides = Vec::new();
+    for (server, port) in servers {
+        let connections = join_all((0..CONNECTIONS).map(|_| Connection::open(*port))).await;
+        sides.push((connections, RefCell::new(Latencies::default()), server.cpu_seconds()));
+    }
+    let turn = if servers.len() == 1 { count } else { count.div_ceil(TURNS) };
+    for first in (0..count).step_by(turn) {
+        for (side, (connections, latencies, _)) in sides.iter_mut().enumerate() {
+            let next = Cell::new(first);
+            let work = async |connection: &mut Connection| {
+                while let index = next.replace(next.get() + 1)
+                    && index < count.min(first + turn)
+                {
+                    let started = Instant::now();
+                    operation(side, connection, index).await;
+                    latencies.borrow_mut().record(started.elapsed());
+                }
+            };
+            join_all(connections.iter_mut().map(&work)).await;
         }
-        latencies
-    };
-    let each = join_all(connections.into_iter().map(work)).await;
-    let per_cpu_second = count as f64 / (server.cpu_seconds() - cpu);
-    let mut all = Latencies::default();
-    each.into_iter().for_each(|latencies| all.merge(latencies));
-    Measured { per_cpu_second, p50: all.percentile(50.0), p99: all.percentile(99.0) }
+    }
+    let mut measured = Vec::new();
+    for ((server, _), (_, latencies, cpu)) in servers.iter().zip(sides) {
+        let (per_cpu_second, mut all) = (count as f64 / (server.cpu_seconds() - cpu), latencies.into_inner());
+        measured.push(Measured { per_cpu_second, p50: all.percentile(50.0), p99: all.percentile(99.0) });
+    }
+    measured
 }
 
 /// Sends these requests in turn, `count` in all. Every answer must hold `wanted`.

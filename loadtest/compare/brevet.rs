@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Jwts, Round, TEAMS, team};
 use crate::{
     harness::{
-        Brevet, Idp, Postgres, Setup,
+        Brevet, Idp, Postgres, Process, Setup,
         brevet::{exchange_form, token_review},
         claims_of, until,
     },
@@ -26,40 +26,45 @@ pub enum Fleet {
     LargeOnOnePattern,
 }
 
-pub async fn round(cores: &Cores, idp: &Idp, postgres: &Postgres, fleet: Fleet, jwts: &Jwts) -> Round {
-    let setup = setup(idp, postgres, fleet);
-    let started = Instant::now();
-    let mut brevet = cores.for_server(async || setup.spawn()).await;
-    brevet.wait_ready().await;
-    let (start_seconds, idle_mib) = (started.elapsed().as_secs_f64(), brevet.process.memory_mib("VmRSS"));
-    let (server, port) = (&brevet.process, url::Url::parse(&brevet.url).unwrap().port().unwrap());
+/// One server for each of these, all on one core, and a round for each.
+pub async fn round(cores: &Cores, idp: &Idp, fleets: &[(&Postgres, Fleet)], jwts: &Jwts) -> Vec<Round> {
+    let (mut brevets, mut starts) = (Vec::new(), Vec::new());
+    for (postgres, fleet) in fleets {
+        let (setup, started) = (setup(idp, postgres, *fleet), Instant::now());
+        let mut brevet = cores.for_server(async || setup.spawn()).await;
+        brevet.wait_ready().await;
+        starts.push((started.elapsed().as_secs_f64(), brevet.process.memory_mib("VmRSS")));
+        brevets.push(brevet);
+    }
+    let port = |brevet: &Brevet| url::Url::parse(&brevet.url).unwrap().port().unwrap();
+    let servers: Vec<_> = brevets.iter().map(|brevet| (&brevet.process, port(brevet))).collect();
 
-    exchange(&brevet, port, &jwts.warm_up).await;
-    let (exchanges, tokens) = exchange(&brevet, port, &jwts.measured).await;
-    let cluster =
-        |index: usize| if fleet == Fleet::Small { "karmada".to_owned() } else { format!("karmada-{}", index % TEAMS) };
-    let review = |(index, token): (usize, &String)| {
-        load::post_json(&format!("/clusters/{}/tokenreview", cluster(index)), &token_review(token))
-    };
-    let reviews: Vec<Vec<u8>> = tokens.iter().enumerate().map(review).collect();
+    exchange(&servers, &jwts.warm_up).await;
+    let (exchanges, tokens) = exchange(&servers, &jwts.measured).await;
+    let reviews: Vec<_> = fleets.iter().zip(&tokens).map(|((_, fleet), tokens)| reviews(*fleet, tokens)).collect();
     let accepted: Vec<String> =
         (0..TEAMS).map(|index| format!(r#""authenticated":true,"user":{{"username":"corp:ci-{index}""#)).collect();
-    let ask = async |connection: &mut Connection, index: usize| {
-        let answer = connection.send(&reviews[index]).await;
+    let ask = async |side: usize, connection: &mut Connection, index: usize| {
+        let answer = connection.send(&reviews[side][index]).await;
         assert!(answer.contains(&accepted[index % TEAMS]), "{answer}");
     };
-    let unseen = load::measure(server, port, reviews.len(), ask).await;
-    load::repeat(server, port, TEAMS, &reviews[..TEAMS], r#""authenticated":true"#).await;
-    let seen =
-        load::measure(server, port, 8 * reviews.len(), async |connection, index| ask(connection, index % TEAMS).await)
-            .await;
+    let unseen = load::measure_in_turns(&servers, jwts.measured.len(), ask).await;
+    load::measure_in_turns(&servers, TEAMS, ask).await;
+    let again =
+        async |side: usize, connection: &mut Connection, index: usize| ask(side, connection, index % TEAMS).await;
+    let seen = load::measure_in_turns(&servers, 8 * jwts.measured.len(), again).await;
 
-    let issued = jwts.warm_up.len() + tokens.len();
-    until("an audit line for each token", async || server.stdout().matches("exchange.granted").count() == issued).await;
-    if fleet != Fleet::Small {
-        assert!(brevet.metric("brevet_mirror_entries").await >= REVOCATIONS as f64);
+    let (issued, mut rounds) = (jwts.warm_up.len() + jwts.measured.len(), Vec::new());
+    for (side, brevet) in brevets.iter().enumerate() {
+        let lines = || brevet.process.stdout().matches("exchange.granted").count();
+        until("an audit line for each token", async || lines() == issued).await;
+        if fleets[side].1 != Fleet::Small {
+            assert!(brevet.metric("brevet_mirror_entries").await >= REVOCATIONS as f64);
+        }
+        let ((start_seconds, idle_mib), peak_mib) = (starts[side], brevet.process.memory_mib("VmHWM"));
+        rounds.push(Round { works: [exchanges[side], unseen[side], seen[side]], idle_mib, peak_mib, start_seconds });
     }
-    Round { works: [exchanges, unseen, seen], idle_mib, peak_mib: server.memory_mib("VmHWM"), start_seconds }
+    rounds
 }
 
 /// A database with a million live revocations, no two alike: seven in ten of tokens, the rest of the other kinds.
@@ -102,7 +107,8 @@ fn setup(idp: &Idp, postgres: &Postgres, fleet: Fleet) -> Setup {
     }
 }
 
-async fn exchange(brevet: &Brevet, port: u16, jwts: &[String]) -> (Measured, Vec<String>) {
+/// What was measured at each server, and the tokens that it gave.
+async fn exchange(servers: &[(&Process, u16)], jwts: &[String]) -> (Vec<Measured>, Vec<Vec<String>>) {
     let request = |(index, jwt): (usize, &String)| {
         let form = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(exchange_form(jwt, &format!("{}/deployer", team(index))))
@@ -110,15 +116,23 @@ async fn exchange(brevet: &Brevet, port: u16, jwts: &[String]) -> (Measured, Vec
         load::request("POST", "/token", "Content-Type: application/x-www-form-urlencoded\r\n", &form)
     };
     let requests: Vec<Vec<u8>> = jwts.iter().enumerate().map(request).collect();
-    let tokens = RefCell::new(vec![String::new(); jwts.len()]);
-    let send = async |connection: &mut Connection, index: usize| {
+    let tokens = RefCell::new(vec![vec![String::new(); jwts.len()]; servers.len()]);
+    let send = async |side: usize, connection: &mut Connection, index: usize| {
         let token = load::field(connection.send(&requests[index]).await, "access_token").to_owned();
-        tokens.borrow_mut()[index] = token;
+        tokens.borrow_mut()[side][index] = token;
     };
-    let measured = load::measure(&brevet.process, port, jwts.len(), send).await;
+    let measured = load::measure_in_turns(servers, jwts.len(), send).await;
     let tokens = tokens.into_inner();
-    for (index, token) in tokens.iter().enumerate() {
+    for (index, token) in tokens.iter().flat_map(|tokens| tokens.iter().enumerate()) {
         assert_eq!(claims_of(token)["aud"], format!("{}-deployer", team(index)));
     }
     (measured, tokens)
+}
+
+fn reviews(fleet: Fleet, tokens: &[String]) -> Vec<Vec<u8>> {
+    let review = |(index, token): (usize, &String)| {
+        let cluster = if fleet == Fleet::Small { "karmada".to_owned() } else { format!("karmada-{}", index % TEAMS) };
+        load::post_json(&format!("/clusters/{cluster}/tokenreview"), &token_review(token))
+    };
+    tokens.iter().enumerate().map(review).collect()
 }

@@ -73,15 +73,16 @@ pub async fn run(args: Args) {
     let mut sides: Vec<Side> = names.iter().map(|name| Side { name, rounds: Vec::new() }).collect();
     for round in 1..=args.rounds.max(1) {
         eprintln!("round {round} of {}", args.rounds);
-        let small = brevet::round(&cores, &idp, &plain, Fleet::Small, &jwts).await;
+        let small = (&plain, Fleet::Small);
         let rounds = match &grown {
             Some(grown) => {
                 let fleet = if args.one_pattern { Fleet::LargeOnOnePattern } else { Fleet::Large };
-                vec![brevet::round(&cores, &idp, grown, fleet, &jwts).await, small]
+                brevet::round(&cores, &idp, &[(grown, fleet), small], &jwts).await
             }
             None => {
+                let ours = brevet::round(&cores, &idp, &[small], &jwts).await[0];
                 let usual = vault::round(&cores, &idp, Access::Usual, &jwts).await;
-                vec![small, usual, vault::round(&cores, &idp, Access::Tuned, &jwts).await]
+                vec![ours, usual, vault::round(&cores, &idp, Access::Tuned, &jwts).await]
             }
         };
         sides.iter_mut().zip(rounds).for_each(|(side, round)| side.rounds.push(round));
