@@ -27,8 +27,9 @@ pub struct ClusterSettings {
     pub proxied: bool,
 }
 
+/// The two lists are in step unless there is a problem, and a config with one is never used.
 pub(super) fn compile(file: &ConfigFile, reach: Reach, problems: &mut Problems) -> (Clusters, Vec<ClusterSettings>) {
-    let (mut compiled, mut names) = (Vec::new(), HashSet::new());
+    let (mut accepting, mut all_settings, mut names) = (Vec::new(), Vec::new(), HashSet::new());
     for entry in &file.clusters {
         let place = format!("cluster {}", quoted(&entry.name));
         let can_see_certificates = entry.caller_ca_file.is_none() || file.tls.is_some();
@@ -40,11 +41,11 @@ pub(super) fn compile(file: &ConfigFile, reach: Reach, problems: &mut Problems) 
         let cluster = problems.keep(&place, cluster(entry));
         let impersonator = Target::new("karmada-cluster", &format!("{}-impersonator", entry.name)).ok();
         let is_member = cluster.as_ref().zip(impersonator).is_some_and(|(cluster, target)| cluster.accepts(&target));
-        compiled.extend(cluster.zip(problems.keep(&place, settings(entry, is_member, reach))));
+        accepting.extend(cluster);
+        all_settings.extend(problems.keep(&place, settings(entry, is_member, reach)));
         problems.require(names.insert(&entry.name), &place, "another cluster has this name");
     }
-    let (accepting, settings) = compiled.into_iter().unzip();
-    (Clusters::new(accepting), settings)
+    (Clusters::new(accepting), all_settings)
 }
 
 fn settings(entry: &ClusterEntry, is_member: bool, reach: Reach) -> Result<ClusterSettings> {

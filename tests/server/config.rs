@@ -97,6 +97,14 @@ async fn each_mistake_is_named_with_its_place_and_its_mend() {
 }
 
 #[tokio::test]
+async fn a_mistake_in_a_clusters_settings_hides_none_in_its_targets() {
+    let config = CONFIG.replace(r#"accepts: ["*/deployer"]"#, "accepts: [team-a/db, team/a-db]\n    agents: true");
+    let error = on(config, &["check"]).await.failed();
+    assert_contains(&error, "need `authorizes: true`");
+    assert_contains(&error, "both spell the audience team-a-db");
+}
+
+#[tokio::test]
 async fn check_warns_of_what_is_allowed_but_unwise() {
     assert_eq!(on(CONFIG, &["check"]).await.stderr, "");
     let config = CONFIG.replace("targets: [\"*/deployer\"]", "targets: [\"*/*\", a/b@mars]\n    confine: true");
