@@ -95,6 +95,7 @@ async fn while_the_audit_log_is_not_read_nothing_is_granted_but_revocation_works
     brevet.exchange(&jwt, TARGET).await.says(503, "the audit log is not being read");
     assert_eq!(brevet.metric("brevet_audit_stalled").await, 1.0);
     assert!(brevet.accepts("karmada", &token).await);
+    assert_eq!(brevet.metric("brevet_audit_lost_lines_total").await, 0.0);
     // Clients try again until their refusals have used up the room that they may have.
     until("a lost line", async || {
         join_all((0..200).map(|_| brevet.exchange(&jwt, TARGET))).await;
