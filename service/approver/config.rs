@@ -97,7 +97,7 @@ pub struct Loaded {
 impl Loaded {
     pub fn from_file(path: &Path, now: i64) -> Result<Self> {
         let config = Config::read(path)?;
-        let (policy, mut warnings) = (config.policy()?, config.warnings());
+        let Self { policy, mut warnings, .. } = Self::without_ca(&config)?;
         let authority = config.signer.as_ref().map(|signer| Authority::load(&signer.cert_file, &signer.key_file));
         let authority = authority.transpose()?;
         if let Some(authority) = &authority {
@@ -108,6 +108,11 @@ impl Loaded {
             }));
         }
         Ok(Self { policy, authority, warnings })
+    }
+
+    /// Reads none of the files that the config names.
+    pub fn without_ca(config: &Config) -> Result<Self> {
+        Ok(Self { policy: config.policy()?, authority: None, warnings: config.warnings() })
     }
 }
 
@@ -138,7 +143,7 @@ impl Config {
         Ok(Policy { own_signer, rules })
     }
 
-    pub fn warnings(&self) -> Vec<String> {
+    fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         for rule in &self.rules {
             let mut warn = |what: String| warnings.push(format!("rule {}: {what}", quoted(&rule.name)));

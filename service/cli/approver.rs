@@ -91,12 +91,8 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 pub fn check(path: &Path, skips_files: bool) -> Result<()> {
-    let Loaded { policy, authority, warnings } = if skips_files {
-        let config = Config::read(path)?;
-        Loaded { policy: config.policy()?, authority: None, warnings: config.warnings() }
-    } else {
-        Loaded::from_file(path, clock::now())?
-    };
+    let Loaded { policy, authority, warnings } =
+        if skips_files { Loaded::without_ca(&Config::read(path)?)? } else { Loaded::from_file(path, clock::now())? };
     warnings.iter().for_each(output::warn);
     let signing = match (&policy.own_signer, authority) {
         (Some(name), Some(ca)) => format!("signs for {} until {}", quoted(name), clock::rfc3339(ca.not_after)),

@@ -61,10 +61,7 @@ pub fn run(config: &Config, member: &str, args: &AgentArgs, format: Format) -> R
 }
 
 fn control_plane<'c>(config: &'c Config, named: Option<&str>) -> Result<(&'c ClusterSettings, &'c AgentPolicy)> {
-    let wanted = config
-        .clusters()
-        .map(|(cluster, settings)| (&cluster.name, settings))
-        .filter(|(name, _)| named.is_none_or(|named| named == *name));
+    let wanted = config.clusters().filter(|(cluster, _)| named.is_none_or(|named| named == cluster.name));
     let mut found = wanted.filter_map(|(_, settings)| Some((settings, settings.agents.as_ref()?)));
     match (found.next(), found.next(), named) {
         (Some(only), None, _) => Ok(only),
