@@ -52,8 +52,8 @@ impl Fleet {
             .set("redis", redis.url())
             .set("maxStaleness", format!("{}s", MAX_STALENESS.as_secs()));
         let base = base.set("keys", serde_json::json!({"rotateEvery": "15s"}));
-        let (_bouncer, url) = if has_bouncer { Some(postgres.bouncer().await) } else { None }.unzip();
-        let port = url.map_or(postgres.port, |url| url::Url::parse(&url).unwrap().port().unwrap());
+        let bouncer = if has_bouncer { Some(postgres.bouncer().await) } else { None };
+        let (_bouncer, port) = bouncer.map_or((None, postgres.port), |(process, port)| (Some(process), port));
         let mut fleet =
             Self { replicas: Vec::new(), idp: Arc::new(idp), relays: Vec::new(), postgres, _bouncer, redis, binary };
         for _ in 0..REPLICAS {

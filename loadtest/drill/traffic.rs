@@ -110,8 +110,9 @@ impl Traffic {
     /// The second rotation puts a key to work that the other replicas have had no time to hear of.
     pub async fn rotate_twice(&self, replica: usize) {
         for _ in 0..2 {
-            let rotate =
-                async || self.as_admin(replica, "/admin/v1/keys/rotate", json!({"algorithm": "ES256"})).await.is_some();
+            let rotate = async || {
+                self.as_admin(replica, "/admin/v1/keys/rotate", json!({"algorithm": "ES256"}), 200).await.is_some()
+            };
             until("a rotation", rotate).await;
         }
         if let Some(token) = self.exchange(replica, TEAMS - 1).await {
@@ -191,14 +192,15 @@ impl Traffic {
             Scope::Team(team, _) => json!({"namespace": format!("team-{team}")}),
         };
         let started = Instant::now();
-        let id = self.as_admin(replica, "/admin/v1/revocations", body).await.and_then(|entry| entry["id"].as_i64());
+        let id =
+            self.as_admin(replica, "/admin/v1/revocations", body, 201).await.and_then(|entry| entry["id"].as_i64());
         let span = Span { replica, started, ended: Instant::now() };
         self.history.borrow_mut().revocations.push(Revocation { span, scope, id });
         id.map(|_| span.ended)
     }
 
     /// Signs in anew each time, since the last admin token's key may have been revoked.
-    async fn as_admin(&self, replica: usize, route: &str, body: Value) -> Option<Value> {
+    async fn as_admin(&self, replica: usize, route: &str, body: Value, status: u16) -> Option<Value> {
         let jwt = self.idp.jwt(json!({"sub": format!("operator-{}", fastrand::u16(..)), "groups": ["platform"]}));
         let signed_in =
             self.send(replica, self.post(replica, "/token").form(&exchange_form(&jwt, "brevet/admin"))).await.1?;
@@ -206,7 +208,7 @@ impl Traffic {
         let answer = self.send(replica, self.post(replica, route).bearer_auth(token.as_str()?).json(&body)).await.1?;
         // Even so, its key can be revoked between the two requests.
         let answer = Some(answer).filter(|answer| !(answer.status == 401 && answer.text.contains("its key ")))?;
-        self.expect(answer, if route.ends_with("/revocations") { 201 } else { 200 })
+        self.expect(answer, status)
     }
 
     fn post(&self, replica: usize, route: &str) -> RequestBuilder {

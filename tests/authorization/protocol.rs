@@ -46,8 +46,8 @@ async fn a_token_is_denied_once_it_is_dead_or_its_extras_are_not_whole() {
 async fn a_replica_that_has_not_heard_of_a_rotation_asks_before_it_denies() {
     let (idp, postgres) = tokio::join!(Idp::start(), Postgres::start());
     // Behind PgBouncer it hears of nothing until its next poll.
-    let ((_bouncer, url), setup) = (postgres.bouncer().await, rig::setup(&idp, json!({})));
-    let behind = setup.replica().set("database", url).start().await;
+    let ((_bouncer, port), setup) = (postgres.bouncer().await, rig::setup(&idp, json!({})));
+    let behind = setup.replica().set("database", Postgres::url_at(port)).start().await;
     let current = setup.set("database", postgres.url()).start().await;
     let (jwt, admin) = (idp.jwt(json!({})), current.admin_token(&idp).await);
     for _ in 0..5 {

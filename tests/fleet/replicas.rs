@@ -46,8 +46,8 @@ async fn replicas_that_start_at_once_on_an_empty_database_share_keys_and_revocat
 #[ignore = "needs Postgres and PgBouncer: tests/run"]
 async fn they_do_so_behind_pgbouncer_in_transaction_mode_too() {
     let postgres = Postgres::start().await;
-    let (_bouncer, url) = postgres.bouncer().await;
-    share_keys_and_revocations(&url).await;
+    let (_bouncer, port) = postgres.bouncer().await;
+    share_keys_and_revocations(&Postgres::url_at(port)).await;
 }
 
 #[tokio::test]

@@ -67,8 +67,8 @@ impl Postgres {
         self.restart().await;
     }
 
-    /// PgBouncer in transaction mode, and the URL that leads through it.
-    pub async fn bouncer(&self) -> (Process, String) {
+    /// PgBouncer in transaction mode, and its port.
+    pub async fn bouncer(&self) -> (Process, u16) {
         let port = free_port();
         let users = self.folder.write("users.txt", "\"brevet\" \"\"\n");
         let config = format!(
@@ -79,7 +79,7 @@ impl Postgres {
         let config = self.folder.write("pgbouncer.ini", config);
         let mut process = Process::spawn(unprivileged("pgbouncer", &self.folder).arg(config));
         process.wait_for_port(port).await;
-        (process, Self::url_at(port))
+        (process, port)
     }
 
     async fn wait_ready(&mut self) {
