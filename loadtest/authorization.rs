@@ -8,11 +8,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::latency::verdict;
 use crate::{
     harness::{Apiserver, Brevet, Idp, PATIENCE, brevet::token_review, claims_of, until},
-    latency::Latencies,
-    load::{self, Cores, Measured},
+    latency::{Latencies, verdict},
+    load::{self, Cores, Measured, Request, Server},
 };
 
 const ROUNDS: usize = 5;
@@ -110,7 +109,7 @@ async fn decisions(idp: &Idp, count: usize) {
     let setup = rig::setup(idp, json!({"agentsRegister": true})).without_tls();
     let mut brevet = cores.for_server(async || setup.spawn()).await;
     brevet.wait_ready().await;
-    let port = url::Url::parse(&brevet.url).unwrap().port().unwrap();
+    let server = Server::from(&brevet);
 
     let token = rig::agent_token(&brevet, idp, "member1").await;
     let agent = rig::user_of(&brevet, &token).await;
@@ -119,11 +118,11 @@ async fn decisions(idp: &Idp, count: usize) {
         [json!({"resourceAttributes": {"verb": "list", "version": "v1", "resource": "pods", "namespace": "team-a"}})];
     let reviews = |user: &Value, requests: &[Value]| -> Vec<_> {
         let review =
-            |request| load::post_json("/clusters/karmada/subjectaccessreview", &rig::access_review(user, request));
+            |request| Request::post_json("/clusters/karmada/subjectaccessreview", &rig::access_review(user, request));
         requests.iter().map(review).collect()
     };
     let (yes, no_opinion) = (r#"{"allowed":true}"#, r#"{"allowed":false}"#);
-    let repeated = vec![load::post_json("/clusters/karmada/tokenreview", &token_review(&token))];
+    let repeated = vec![Request::post_json("/clusters/karmada/tokenreview", &token_review(&token))];
     let works = [
         ("a repeated TokenReview", repeated, r#""authenticated":true"#),
         ("an agent's recorded requests", reviews(&agent, &rig::recorded_requests()), yes),
@@ -134,18 +133,17 @@ async fn decisions(idp: &Idp, count: usize) {
     let mut rounds: [Vec<Measured>; 4] = Default::default();
     for _ in 0..ROUNDS {
         for ((_, requests, wanted), rounds) in works.iter().zip(&mut rounds) {
-            rounds.push(load::repeat(&brevet.process, port, count, requests, wanted).await);
+            rounds.push(load::repeat(&server, count, requests, wanted).await);
         }
     }
     let medians = rounds.map(|mut rounds| {
         rounds.sort_by(|a, b| a.per_cpu_second.total_cmp(&b.per_cpu_second));
         rounds[ROUNDS / 2]
     });
-    println!("\n{count} reviews on {} connections, one core; the median of {ROUNDS} rounds", load::CONNECTIONS);
-    for (index, ((name, ..), Measured { per_cpu_second, p50, p99 })) in works.iter().zip(medians).enumerate() {
+    println!("\n{count} reviews on {} connections, one core; the median of {ROUNDS} rounds", load::IN_FLIGHT);
+    for (index, ((name, ..), Measured { per_cpu_second, p50, p99, .. })) in works.iter().zip(medians).enumerate() {
         let ratio = per_cpu_second / medians[0].per_cpu_second;
-        let target = format!("; {ratio:.2} times the review (target: at least 1, {})", verdict(ratio >= 1.0));
-        let target = if index == 0 { "" } else { &target };
-        println!("  {name}: {per_cpu_second:.0} per CPU second, p50 {p50:.2} ms, p99 {p99:.2} ms{target}");
+        let ratio = if index == 0 { String::new() } else { format!("; {ratio:.2} times the review") };
+        println!("  {name}: {per_cpu_second:.0} per CPU second, p50 {p50:.2} ms, p99 {p99:.2} ms{ratio}");
     }
 }

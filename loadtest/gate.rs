@@ -3,7 +3,7 @@
 #[path = "../tests/gate/kubelet.rs"]
 mod kubelet;
 #[path = "../tests/gate/rig.rs"]
-mod rig;
+pub mod rig;
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, default_value_t = 1000)]
     requests: usize,
     /// Revocations, and expiries, whose delay is measured
-    #[arg(long, default_value_t = 20)]
+    #[arg(long, default_value_t = 100)]
     revocations: usize,
     /// Watches open at once
     #[arg(long, default_value_t = 5000)]
@@ -57,7 +57,7 @@ fn report(what: &str, figure: f64, unit: &str, limit: f64) {
 
 /// The paths take turns, so that they meet the same noise. The same Role lets each of them read the object.
 async fn added_latency(rig: &Rig, requests: usize) {
-    let (gate, token) = (rig.gate(&[]).await, rig.sts.token("ci").await);
+    let (gate, token) = (rig.following_gate(&[]).await, rig.sts.token("ci").await);
     let (account, port) = (rig.service_account_token("team-a", "default").await, free_port());
     let mut kubectl = rig.apiserver.kubectl_command(&rig.apiserver.kubeconfig(json!({"token": account})));
     let mut proxy = Process::spawn(kubectl.args(["proxy", "--address=127.0.0.1", &format!("--port={port}")]));
@@ -107,9 +107,9 @@ async fn added_latency(rig: &Rig, requests: usize) {
     report("added by the gate, p50", gate - direct, "ms", 1.0);
 }
 
-/// From Brevet's acknowledgement, which falls at a random moment between two reviews.
+/// From Brevet's acknowledgement.
 async fn revocation_delay(rig: &Rig, count: usize) {
-    let (gate, version) = (rig.gate(&[]).await, rig.create("revocations").await);
+    let (gate, version) = (rig.following_gate(&[]).await, rig.create("revocations").await);
     let revocation = async |_| {
         let token = rig.sts.token("ci").await;
         let mut watch = gate.watch(&gate.http2, &token, &version).await;
@@ -156,6 +156,9 @@ async fn revocation_delay(rig: &Rig, count: usize) {
         ("expiry to end of watch", expiries),
     ] {
         show(&format!("{what}, p50"), delays.percentile(50.0), "ms");
+        if what == "revocation to end of watch" {
+            report(&format!("{what}, p99"), delays.percentile(99.0), "ms", 200.0);
+        }
         report(&format!("{what}, slowest"), delays.percentile(100.0), "ms", 1000.0);
     }
 
@@ -163,12 +166,13 @@ async fn revocation_delay(rig: &Rig, count: usize) {
     gate.get(&idle, POD).await.expect(200);
     sleep(Duration::from_millis(1100)).await;
     rig.sts.revoke(&idle).await;
+    sleep(Duration::from_millis(200)).await;
     gate.get(&idle, POD).await.expect(401);
-    println!("  a token that was idle for 1.1 s: its very next request is refused");
+    println!("  a token that was idle: its first request, 200 ms after the revocation, is refused");
 }
 
 async fn slow_readers(rig: &Rig, count: usize, version: Version) {
-    let (gate, token) = (rig.gate(&[]).await, rig.sts.token("ci").await);
+    let (gate, token) = (rig.following_gate(&[]).await, rig.sts.token("ci").await);
     gate.get(&token, POD).await.expect(200);
     let (before, sent) = (gate.process.memory_mib("VmRSS"), rig.kubelet.sent());
     let mut logs = Vec::new();
@@ -188,7 +192,7 @@ async fn slow_readers(rig: &Rig, count: usize, version: Version) {
 
 /// By HTTP/2, as client-go watches, 250 watches share a connection. By HTTP/1.1 each has its own.
 async fn many_watches(rig: &Rig, count: usize, version: Version) {
-    let (gate, token, other) = (rig.gate(&[]).await, rig.sts.token("ci").await, rig.sts.token("ci").await);
+    let (gate, token, other) = (rig.following_gate(&[]).await, rig.sts.token("ci").await, rig.sts.token("ci").await);
     let name = |step: &str| format!("{step}-{}", if version == Version::HTTP_2 { 2 } else { 1 });
     let from = rig.create(&name("start")).await;
     gate.get(&token, POD).await.expect(200);

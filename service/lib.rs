@@ -1,29 +1,27 @@
 //! Brevet's source. It is a library only so that it can be tested; there is no public API.
 //!
-//! Imports point one way: `cli`, then the servers and controllers, then `store`, `issuers` and `keys`, then the pure
-//! core (`targets`, `tokens`, `policy`, `revocation`, `agents`), which has no sockets, SQL or clock.
+//! Each folder is a layer, and imports point down this list. `tests/layers` fails when one does not.
+//!
+//! | layer | may use |
+//! | --- | --- |
+//! | [`cli`] | everything below |
+//! | `server`, `components` | `client`, `infra` and `domain`; never each other |
+//! | [`client`] | `infra` and `domain` |
+//! | [`infra`] | `domain` |
+//! | [`domain`] | nothing |
 
-mod agents;
-mod approver;
-pub mod cert;
+// A fuzzing build leaves out the commands, and with them all the code that no fuzz target calls.
+#![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
+
+#[cfg(not(fuzzing))]
 pub mod cli;
-mod client;
-mod config;
-mod doctor;
-mod gate;
-mod issuers;
-mod keys;
-mod kms;
-pub mod net;
-mod observe;
-mod policy;
-mod projector;
-mod revocation;
-mod routes;
-pub mod seal;
+pub mod client;
+pub mod components;
+pub mod domain;
+#[cfg(any(test, fuzzing))]
+#[path = "../fuzz/checks/mod.rs"]
+pub mod fuzz;
+pub mod infra;
 mod server;
-mod setup;
-mod store;
-pub mod support;
-mod targets;
-mod tokens;
+#[cfg(test)]
+mod testing;

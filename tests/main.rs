@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+#[path = "../loadtest/abuse/floods.rs"]
+mod floods;
 mod harness;
 #[allow(dead_code, reason = "the drill uses a part of it")]
 #[path = "../loadtest/latency.rs"]
@@ -11,7 +13,19 @@ mod authorization;
 mod certificates;
 mod delivery;
 mod fleet;
+mod followers;
 mod gate;
+mod inputs;
 mod install;
+mod inventory;
+mod joining;
 mod kms;
+mod layers;
+mod manual;
+mod members;
+mod people;
+mod placement;
+mod portability;
+mod release;
 mod server;
+mod tenants;

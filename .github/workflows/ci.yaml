@@ -24,10 +24,14 @@ defaults:
 jobs:
   checks:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
+    env:
+      BREVET_TOOLS: ${{ github.workspace }}/.tools
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          # The tests build the released commit from history.
+          fetch-depth: 0
           persist-credentials: false
       - name: Install the oldest supported Rust
         run: |
@@ -35,7 +39,16 @@ jobs:
           rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
           rustup default "$version"
           echo "$CONDA/condabin" >> "$GITHUB_PATH"
+      - name: Let the tests make user namespaces, which Ubuntu restricts
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Start a cluster for tests/pods
+        run: kind create cluster --config tests/cluster/kind.yaml --kubeconfig "$RUNNER_TEMP/kubeconfig" --wait 5m
       - run: .ci/run
+        env:
+          KUBECONFIG: ${{ runner.temp }}/kubeconfig
+      - name: Check the dependencies for security advisories
+        if: ${{ !cancelled() }}
+        run: tests/with-tools cargo-deny --locked check advisories
 
   build:
     strategy:
@@ -55,11 +68,17 @@ jobs:
         run: |
           docker build --tag "brevet:$ARCH" .
           docker run --rm --read-only --cap-drop ALL --network none "brevet:$ARCH" --version
-      - name: Pack the binary and the image
+      - name: Copy the static binary out of the image as an init container does, and run it on Alpine
+        run: |
+          docker run --rm --user 0 --volume copied:/copied --entrypoint cp "brevet:$ARCH" /usr/local/bin/brevet-static /copied/brevet
+          docker run --rm --network none --volume copied:/copied alpine:3 /copied/brevet --version
+      - name: Pack the binaries and the image
         run: |
           mkdir dist
           docker build --target binary --output binary .
           tar --create --gzip --file "dist/brevet-linux-$ARCH.tar.gz" LICENSE --directory binary brevet
+          docker build --target static-binary --output static .
+          tar --create --gzip --file "dist/brevet-linux-$ARCH-static.tar.gz" LICENSE --directory static brevet NOTICE
           docker save "brevet:$ARCH" | gzip > "dist/brevet-image-$ARCH.tar.gz"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
@@ -67,9 +86,35 @@ jobs:
           path: dist
           retention-days: 7
 
+  # Not tried: nobody has run this job, and no test runs on macOS. So a failure here holds up no release.
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 60
+    continue-on-error: true
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - name: Install the oldest supported Rust
+        run: |
+          version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+          rustup toolchain install "$version" --profile minimal
+          rustup default "$version"
+      - name: Build and pack the binary
+        run: |
+          cargo build --release --locked --bin brevet
+          target/release/brevet --version
+          mkdir dist
+          tar -czf dist/brevet-macos-arm64-untested.tar.gz LICENSE -C target/release brevet
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: macos
+          path: dist
+          retention-days: 7
+
   release:
     if: github.ref_type == 'tag'
-    needs: [checks, build]
+    needs: [checks, build, macos]
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:

@@ -9,6 +9,8 @@ image:
 imagePullSecrets: []
 fullnameOverride: ""
 clusterDomain: cluster.local
+# Pods listen on IPv4 and IPv6, whichever they have. With true, on IPv4 alone.
+ipv4Only: false
 log:
   level: info
   format: json                # or text
@@ -24,6 +26,13 @@ config:
 
 # Files to put beside the config, by name, so that `caFile: corp-ca.crt` finds one. Nothing secret.
 files: {}
+
+# More trusts, rules, clusters, members and tests. Each *.yaml here is included, and changes arrive with no restart.
+include:
+  files: {}                   # by name, as text or as YAML. Other files, such as a member's lab.jwks, go beside them
+  configMaps: []              # the names of ConfigMaps in the release's namespace, which must exist
+  # With config.karmada: where `brevet join` writes. It need not exist, and the chart never makes it. "" for none.
+  membersConfigMap: brevet-members
 
 database:
   existingSecret: ""          # holds postgres://user:password@host/name
@@ -41,6 +50,10 @@ redis:                        # optional: shares rate limits between replicas
 seal:                         # or set config.seal, for a KMS. With SQLite and neither, the key is kept on the volume
   existingSecret: ""          # holds the output of `head -c 32 /dev/urandom | base64`
   key: seal.key
+
+consoleClientSecret:          # optional, with config.console: the secret of the console's client at the IdP
+  existingSecret: ""          # mounted as /etc/brevet/console/client-secret, for a login's clientSecretFile
+  key: client-secret
 
 tls:
   # secret: from existingSecret. certManager: a Certificate. csr: `brevet cert` in each pod.
@@ -71,7 +84,7 @@ server:
     limits: {memory: 256Mi}
   pod: {}                     # overrides `pod` below
 
-# How the projector and the gate reach Brevet. Default: this release's Service, and the CA of its certificate.
+# How the projector, the gate and the follower reach Brevet. Default: this release's Service, and the CA of its certificate.
 client:
   url: ""
   ca:                         # with url and none of these, the system's CAs
@@ -109,6 +122,10 @@ projector:
 gate:
   enabled: false
   cluster: ""                 # this cluster's name in Brevet's config
+  # For another apiserver, such as Karmada's. The chart then grants nothing in this cluster.
+  kubeconfig:
+    existingSecret: ""
+    key: kubeconfig
   replicas: 2
   grace: 60s
   tls:                        # as `tls` above, without none
@@ -118,9 +135,10 @@ gate:
     signer: brevet.dev/workload
     lifetime: 24h
     dnsNames: []
-  caller:                     # what to show Brevet, if the cluster has a callerTokenFile or a callerCaFile
-    tokenSecret: ""           # its key `token`
-    certificateSecret: ""     # its keys tls.crt and tls.key
+  caller:                     # what to show Brevet. With any of these the gate follows the feed
+    tokenSecret: ""           # its key `token`: one of the cluster's callerTokenFile or followerTokenHashes
+    certificateSecret: ""     # its keys tls.crt and tls.key, if the cluster has a callerCaFile
+    serviceAccountAudience: "" # or a token of the pod's own for this audience, which policy gives brevet/follow
   userExtras: []              # further extras that callers may impersonate, such as scopes
   service:
     type: ClusterIP
@@ -131,6 +149,25 @@ gate:
     requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 512Mi}
   pod: {}
+
+# Answers an apiserver's webhooks on its own node, from Brevet's feed. It needs a namespace that allows hostNetwork.
+follower:
+  enabled: false
+  cluster: ""                 # this cluster's name in Brevet's config
+  port: 8443                  # both on the node's loopback
+  opsPort: 9090
+  tlsSecret: ""               # tls.crt and tls.key, for 127.0.0.1
+  caller:                     # as for the gate. One is required
+    tokenSecret: ""
+    certificateSecret: ""
+    serviceAccountAudience: ""
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  pod:
+    nodeSelector: {node-role.kubernetes.io/control-plane: ""}
+    tolerations: [{operator: Exists}]
+    priorityClassName: system-node-critical
 
 approver:
   enabled: false
@@ -182,13 +219,14 @@ networkPolicy:
     - namespaceSelector: {}
   egress: []                  # if set, all that the pods may reach: list DNS, the database, issuers and the apiserver
 
-# Every route, for a private network.
+# Every route, and the console if config.console is true, for a private network.
 ingress:
   enabled: false
   className: ""
   host: ""                    # default: the issuer's
   tlsSecret: ""
   annotations: {}
+  nginxRegexPaths: false      # as below, if the issuer has a path
 
 # Discovery and the JWKS and nothing else, on the issuer's host: what a cloud needs to verify tokens.
 publicIngress:
@@ -196,6 +234,8 @@ publicIngress:
   className: ""
   tlsSecret: ""
   annotations: {}
+  # For an ingress-nginx that answers "cannot be used with pathType Exact", and for no other controller.
+  nginxRegexPaths: false
 
 monitoring:
   serviceMonitor:

@@ -2,28 +2,9 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: brevet-verifier
-  namespace: karmada-system
-data:
-  # The issuer, the trusts' names and this cluster's entry must agree with the full servers' config.
-  brevet.yaml: |
-    issuer: https://sts.example.com
-    listen: 127.0.0.1:8443
-    opsListen: 0.0.0.0:9090
-    # Both containers get SIGTERM at once, and the apiserver needs answers while it drains.
-    shutdownDelay: 20s
-    trust:
-      - {name: corp, issuer: https://idp.example.com, audiences: [brevet]}
-    clusters:
-      - {name: karmada, accepts: ["*/deployer"], authorizes: true}
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
   name: brevet-webhooks
   namespace: karmada-system
 data:
-  # If the issuer has a path, it goes before /clusters.
   tokenreview.kubeconfig: |
     apiVersion: v1
     kind: Config

@@ -1,7 +1,7 @@
 # A Karmada instance whose apiserver has two sidecars. docs/sidecar.md is the manual.
-#   brevet      answers the token and authorization webhooks on loopback, and holds no key
+#   brevet      answers the token and authorization webhooks on loopback, from Brevet's feed. It holds no key
 #   brevet-kms  encrypts the instance's Secrets in etcd. To do without, remove each entry marked KMS
-# It needs files.yaml, and the Secrets brevet-verifier and brevet-kms.
+# It needs files.yaml, and the Secrets brevet-follower and brevet-kms.
 apiVersion: operator.karmada.io/v1alpha1
 kind: Karmada
 metadata:
@@ -23,7 +23,13 @@ spec:
               accessModes: [ReadWriteOnce]
               resources:
                 requests: {storage: 8Gi}
+    # An apiserver older than 1.32 cannot talk to the KMS plugin, and operators up to 1.15 default to v1.31.3.
+    # If this instance runs already, put its own version in both places: Kubernetes supports no downgrade, and upgrades
+    # of one minor version at a time. The controller manager must never be newer than the apiserver.
+    kubeControllerManager:
+      imageTag: v1.36.2
     karmadaAPIServer:
+      imageTag: v1.36.2
       replicas: 2
       serviceType: ClusterIP
       extraArgs:
@@ -45,7 +51,7 @@ spec:
         - {name: brevet-kms-socket, mountPath: /run/brevet-kms} # KMS
       extraVolumes:
         - {name: brevet-webhooks, configMap: {name: brevet-webhooks}}
-        - {name: brevet-verifier, configMap: {name: brevet-verifier}}
+        - {name: brevet-follower, secret: {secretName: brevet-follower}}
         - {name: brevet-encryption, configMap: {name: brevet-encryption}} # KMS
         - {name: brevet-kms, configMap: {name: brevet-kms}} # KMS
         - {name: brevet-kms-key, secret: {secretName: brevet-kms}} # KMS
@@ -55,11 +61,17 @@ spec:
       sidecarContainers:
         - name: brevet
           image: brevet:0.1.0
-          args: [serve, --verify-only, --config=/etc/brevet/brevet.yaml]
-          env:
-            - name: BREVET_DATABASE_URL
-              valueFrom:
-                secretKeyRef: {name: brevet-verifier, key: url}
+          args:
+            - serve
+            - --verify-only
+            - --follow=https://sts.example.com
+            - --cluster=karmada
+            - --ca-file=/etc/brevet/brevet-ca.crt
+            - --caller-token-file=/etc/brevet/follower.token
+            - --listen=127.0.0.1:8443
+            - "--ops-listen=[::]:9090"
+            # Both containers get SIGTERM at once, and the apiserver needs answers while it drains.
+            - --shutdown-delay=20s
           ports:
             - {name: brevet-ops, containerPort: 9090}
           livenessProbe:
@@ -78,10 +90,13 @@ spec:
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
-            - {name: brevet-verifier, mountPath: /etc/brevet, readOnly: true}
+            - {name: brevet-follower, mountPath: /etc/brevet, readOnly: true}
         - name: brevet-kms # KMS
           image: brevet:0.1.0
-          args: [kms, --socket=/run/brevet-kms/kms.sock, --config=/etc/brevet-kms/kms.yaml, "--ops-listen=0.0.0.0:9091"]
+          args: [kms, --socket=/run/brevet-kms/kms.sock, --config=/etc/brevet-kms/kms.yaml, "--ops-listen=[::]:9091"]
+          env:
+            # Nothing reads this. Change it with the order of the providers in encryption.yaml, to restart the apiserver.
+            - {name: ETCD_WRITES, value: encrypted}
           ports:
             - {name: brevet-kms-ops, containerPort: 9091}
           livenessProbe:

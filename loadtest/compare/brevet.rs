@@ -1,6 +1,6 @@
 //! Brevet's round: on Postgres, with the audit log written to a file and the default rate limit in force.
 
-use std::{cell::RefCell, time::Instant};
+use std::{cell::RefCell, path::Path, time::Instant};
 
 use serde_json::{Value, json};
 
@@ -9,12 +9,12 @@ use crate::{
     harness::{
         Brevet, Idp, Postgres, Process, Setup,
         brevet::{exchange_form, token_review},
-        claims_of, until,
+        claims_of, tool, until,
     },
-    load::{self, Connection, Cores, Measured},
+    load::{self, Client, Cores, Measured, Protocol, Request, Server},
 };
 
-const REVOCATIONS: usize = 1_000_000;
+pub const REVOCATIONS: usize = 1_000_000;
 const CLUSTERS: usize = 5000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,39 +26,70 @@ pub enum Fleet {
     LargeOnOnePattern,
 }
 
+/// A Brevet to measure. Each has its own database, so that a newer schema cannot slow the other one.
+pub struct Deployment<'a> {
+    binary: &'a Path,
+    fleet: Fleet,
+    postgres: Postgres,
+}
+
+impl<'a> Deployment<'a> {
+    pub async fn prepare(idp: &Idp, binary: &'a Path, fleet: Fleet) -> Self {
+        let deployment = Self { binary, fleet, postgres: Postgres::start().await };
+        if fleet != Fleet::Small {
+            // The first start makes the tables.
+            deployment.spawn(setup(idp, &deployment.postgres, Fleet::Small)).wait_ready().await;
+            add_revocations(&deployment.postgres).await;
+        }
+        deployment
+    }
+
+    fn spawn(&self, setup: Setup) -> Brevet {
+        let process = Process::spawn(tool(self.binary.to_str().unwrap()).args(["serve", "--config", &setup.save()]));
+        setup.attach(process)
+    }
+}
+
 /// One server for each of these, all on one core, and a round for each.
-pub async fn round(cores: &Cores, idp: &Idp, fleets: &[(&Postgres, Fleet)], jwts: &Jwts) -> Vec<Round> {
+pub async fn round(
+    cores: &Cores,
+    idp: &Idp,
+    deployments: &[Deployment<'_>],
+    protocol: Protocol,
+    jwts: &Jwts,
+) -> Vec<Round> {
     let (mut brevets, mut starts) = (Vec::new(), Vec::new());
-    for (postgres, fleet) in fleets {
-        let (setup, started) = (setup(idp, postgres, *fleet), Instant::now());
-        let mut brevet = cores.for_server(async || setup.spawn()).await;
+    for deployment in deployments {
+        let setup = setup(idp, &deployment.postgres, deployment.fleet);
+        let setup = if protocol == Protocol::Http1 { setup.without_tls() } else { setup };
+        let started = Instant::now();
+        let mut brevet = cores.for_server(async || deployment.spawn(setup)).await;
         brevet.wait_ready().await;
         starts.push((started.elapsed().as_secs_f64(), brevet.process.memory_mib("VmRSS")));
         brevets.push(brevet);
     }
-    let port = |brevet: &Brevet| url::Url::parse(&brevet.url).unwrap().port().unwrap();
-    let servers: Vec<_> = brevets.iter().map(|brevet| (&brevet.process, port(brevet))).collect();
+    let servers: Vec<_> = brevets.iter().map(Server::from).collect();
 
     exchange(&servers, &jwts.warm_up).await;
     let (exchanges, tokens) = exchange(&servers, &jwts.measured).await;
-    let reviews: Vec<_> = fleets.iter().zip(&tokens).map(|((_, fleet), tokens)| reviews(*fleet, tokens)).collect();
+    let reviews: Vec<_> =
+        deployments.iter().zip(&tokens).map(|(deployment, tokens)| reviews(deployment.fleet, tokens)).collect();
     let accepted: Vec<String> =
         (0..TEAMS).map(|index| format!(r#""authenticated":true,"user":{{"username":"corp:ci-{index}""#)).collect();
-    let ask = async |side: usize, connection: &mut Connection, index: usize| {
-        let answer = connection.send(&reviews[side][index]).await;
+    let ask = async |side: usize, client: &mut Client, index: usize| {
+        let answer = client.send(&reviews[side][index]).await;
         assert!(answer.contains(&accepted[index % TEAMS]), "{answer}");
     };
     let unseen = load::measure_in_turns(&servers, jwts.measured.len(), ask).await;
     load::measure_in_turns(&servers, TEAMS, ask).await;
-    let again =
-        async |side: usize, connection: &mut Connection, index: usize| ask(side, connection, index % TEAMS).await;
+    let again = async |side: usize, client: &mut Client, index: usize| ask(side, client, index % TEAMS).await;
     let seen = load::measure_in_turns(&servers, 8 * jwts.measured.len(), again).await;
 
     let (issued, mut rounds) = (jwts.warm_up.len() + jwts.measured.len(), Vec::new());
     for (side, brevet) in brevets.iter().enumerate() {
         let lines = || brevet.process.stdout().matches("exchange.granted").count();
         until("an audit line for each token", async || lines() == issued).await;
-        if fleets[side].1 != Fleet::Small {
+        if deployments[side].fleet != Fleet::Small {
             assert!(brevet.metric("brevet_mirror_entries").await >= REVOCATIONS as f64);
         }
         let ((start_seconds, idle_mib), peak_mib) = (starts[side], brevet.process.memory_mib("VmHWM"));
@@ -67,10 +98,8 @@ pub async fn round(cores: &Cores, idp: &Idp, fleets: &[(&Postgres, Fleet)], jwts
     rounds
 }
 
-/// A database with a million live revocations, no two alike: seven in ten of tokens, the rest of the other kinds.
-pub async fn grown_database(idp: &Idp) -> Postgres {
-    let postgres = Postgres::start().await;
-    setup(idp, &postgres, Fleet::Small).start().await;
+/// A million live revocations, no two alike: seven in ten of tokens, the rest of the other kinds.
+pub async fn add_revocations(postgres: &Postgres) {
     let sql = format!(
         "INSERT INTO revocations (id, kind, scope, name, effect, cutoff, expires_at, created_at, actor)
          SELECT now * 1000000 - {REVOCATIONS} + n, kind, CASE kind WHEN 'subject' THEN 'corp' WHEN 'target' THEN 'team-1' ELSE '' END,
@@ -82,11 +111,10 @@ pub async fn grown_database(idp: &Idp) -> Postgres {
     postgres.sql(&sql).await;
     postgres.sql("VACUUM ANALYZE").await;
     postgres.sql("CHECKPOINT").await;
-    postgres
 }
 
 fn setup(idp: &Idp, postgres: &Postgres, fleet: Fleet) -> Setup {
-    let setup = Setup::new(idp).without_tls().set("database", postgres.url());
+    let setup = Setup::new(idp).set("database", postgres.url());
     let rule = |index: usize| {
         let (targets, when) = match fleet {
             Fleet::LargeOnOnePattern => {
@@ -108,17 +136,17 @@ fn setup(idp: &Idp, postgres: &Postgres, fleet: Fleet) -> Setup {
 }
 
 /// What was measured at each server, and the tokens that it gave.
-async fn exchange(servers: &[(&Process, u16)], jwts: &[String]) -> (Vec<Measured>, Vec<Vec<String>>) {
+async fn exchange(servers: &[Server<'_>], jwts: &[String]) -> (Vec<Measured>, Vec<Vec<String>>) {
     let request = |(index, jwt): (usize, &String)| {
         let form = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(exchange_form(jwt, &format!("{}/deployer", team(index))))
             .finish();
-        load::request("POST", "/token", "Content-Type: application/x-www-form-urlencoded\r\n", &form)
+        Request::new("POST", "/token", &[("Content-Type", "application/x-www-form-urlencoded")], form)
     };
-    let requests: Vec<Vec<u8>> = jwts.iter().enumerate().map(request).collect();
+    let requests: Vec<Request> = jwts.iter().enumerate().map(request).collect();
     let tokens = RefCell::new(vec![vec![String::new(); jwts.len()]; servers.len()]);
-    let send = async |side: usize, connection: &mut Connection, index: usize| {
-        let token = load::field(connection.send(&requests[index]).await, "access_token").to_owned();
+    let send = async |side: usize, client: &mut Client, index: usize| {
+        let token = load::field(client.send(&requests[index]).await, "access_token").to_owned();
         tokens.borrow_mut()[side][index] = token;
     };
     let measured = load::measure_in_turns(servers, jwts.len(), send).await;
@@ -129,10 +157,10 @@ async fn exchange(servers: &[(&Process, u16)], jwts: &[String]) -> (Vec<Measured
     (measured, tokens)
 }
 
-fn reviews(fleet: Fleet, tokens: &[String]) -> Vec<Vec<u8>> {
+fn reviews(fleet: Fleet, tokens: &[String]) -> Vec<Request> {
     let review = |(index, token): (usize, &String)| {
         let cluster = if fleet == Fleet::Small { "karmada".to_owned() } else { format!("karmada-{}", index % TEAMS) };
-        load::post_json(&format!("/clusters/{cluster}/tokenreview"), &token_review(token))
+        Request::post_json(&format!("/clusters/{cluster}/tokenreview"), &token_review(token))
     };
     tokens.iter().enumerate().map(review).collect()
 }

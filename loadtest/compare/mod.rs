@@ -1,57 +1,68 @@
-//! Brevet beside Vault, Brevet beside itself with a large fleet, or a deployment that the user names.
+//! This build beside the released build and Vault, beside itself with a large fleet, or a deployment that the user
+//! names.
 
 mod brevet;
 mod floor;
 mod remote;
+mod report;
 mod vault;
 
-use std::time::Instant;
+use std::{
+    path::PathBuf,
+    process::{Command, Stdio},
+    time::Instant,
+};
 
 use serde_json::json;
 
-use self::{brevet::Fleet, vault::Access};
-use crate::latency::verdict;
+pub use self::brevet::{REVOCATIONS, add_revocations};
+use self::{
+    brevet::{Deployment, Fleet},
+    report::{Round, Side, Table},
+};
 use crate::{
-    harness::{Idp, Postgres},
-    load::{CONNECTIONS, Cores, Measured},
+    harness::Idp,
+    latency::verdict,
+    load::{Cores, Protocol},
 };
 
 /// Each has its own subject and its own namespace.
 const TEAMS: usize = 1000;
 const WORKS: [&str; 3] = ["exchange", "review, new token", "review, token seen before"];
 
+// The least that this build's rate may be, as a multiple of the other server's, in the order of `WORKS`.
+const RELEASED_TARGETS: [f64; 3] = [0.90, 0.90, 0.75];
+const VAULT_TARGETS: [f64; 3] = [8.0, 3.0, 12.0];
+const GROWTH_TARGETS: [f64; 3] = [0.85; 3];
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// Compare with a Brevet that has 1,000,000 revocations, 1,000 rules and 5,000 clusters, in place of Vault
+    /// Measure this `brevet` binary in place of the one just built
+    #[arg(long, value_name = "FILE", value_parser = existing_file)]
+    binary: Option<PathBuf>,
+    /// The released `brevet` binary. By default `tests/released --release` builds it from git history, once
+    #[arg(long, value_name = "FILE", value_parser = existing_file)]
+    released: Option<PathBuf>,
+    /// Leave Vault out
     #[arg(long)]
+    no_vault: bool,
+    /// Measure only this protocol. The default is both, or http1 with --growth
+    #[arg(long)]
+    protocol: Option<Protocol>,
+    /// Compare this build with itself when it has 1,000,000 revocations, 1,000 rules and 5,000 clusters
+    #[arg(long, conflicts_with_all = ["released", "no_vault"])]
     growth: bool,
     /// With --growth: give all the rules the same target pattern, so that only `when` tells them apart
     #[arg(long, requires = "growth")]
     one_pattern: bool,
     /// Each round starts every server anew. Each work's fastest round is printed
-    #[arg(long, default_value_t = 5)]
-    rounds: usize,
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
     /// The exchanges that Brevet does in a round. Vault does a tenth
     #[arg(long, default_value_t = 15_000, value_parser = clap::value_parser!(u32).range(1000..))]
     exchanges: u32,
     #[command(flatten)]
     remote: remote::Args,
-}
-
-/// What one server did in one round.
-#[derive(Clone, Copy)]
-struct Round {
-    /// In the order of [`WORKS`].
-    works: [Measured; 3],
-    idle_mib: f64,
-    peak_mib: f64,
-    start_seconds: f64,
-}
-
-/// One of the servers that are compared.
-struct Side {
-    name: &'static str,
-    rounds: Vec<Round>,
 }
 
 /// Company JWTs that no server has seen. The one at `index` is of the team `index % TEAMS`.
@@ -62,54 +73,96 @@ struct Jwts {
 
 pub async fn run(args: Args) {
     if args.remote.is_named() {
-        return remote::run(args.remote).await;
+        remote::run(args.remote).await;
+    } else if args.growth {
+        as_it_grows(&args).await;
+    } else {
+        beside_the_release_and_vault(&args).await;
     }
+}
+
+async fn beside_the_release_and_vault(args: &Args) {
+    // Before the cores are claimed, or the build would have only one.
+    let released = args.released.clone().unwrap_or_else(build_released);
+    let binary = args.binary();
+    println!("this build: {}\nreleased:   {}", binary.display(), released.display());
     let idp = Idp::start().await;
     let jwts = Jwts::sign(&idp, args.exchanges as usize);
     let cores = Cores::claim();
-    let plain = Postgres::start().await;
-    let grown = if args.growth { Some(brevet::grown_database(&idp).await) } else { None };
-    let names: &[&str] = if args.growth { &["large", "small"] } else { &["Brevet", "Vault", "Vault, tuned"] };
-    let mut sides: Vec<Side> = names.iter().map(|name| Side { name, rounds: Vec::new() }).collect();
-    for round in 1..=args.rounds.max(1) {
-        eprintln!("round {round} of {}", args.rounds);
-        let small = (&plain, Fleet::Small);
-        let rounds = match &grown {
-            Some(grown) => {
-                let fleet = if args.one_pattern { Fleet::LargeOnOnePattern } else { Fleet::Large };
-                brevet::round(&cores, &idp, &[(grown, fleet), small], &jwts).await
-            }
-            None => {
-                let ours = brevet::round(&cores, &idp, &[small], &jwts).await[0];
-                let usual = vault::round(&cores, &idp, Access::Usual, &jwts).await;
-                vec![ours, usual, vault::round(&cores, &idp, Access::Tuned, &jwts).await]
-            }
-        };
-        sides.iter_mut().zip(rounds).for_each(|(side, round)| side.rounds.push(round));
-    }
-    let (ours, others) = sides.split_first().unwrap();
-    println!(
-        "\nOne core for the server, {CONNECTIONS} connections, plain HTTP, the fastest of {} rounds.\n",
-        ours.rounds.len()
-    );
-    if args.growth {
-        report(ours, others, [0.85; 3]);
-        let (peak, start) = (ours.median(|round| round.peak_mib), ours.median(|round| round.start_seconds));
-        println!(
-            "\nlarge: {peak:.0} MiB at most, within 200: {}; ready in {start:.1} s, within 10: {}",
-            verdict(peak <= 200.0),
-            verdict(start <= 10.0)
-        );
-    } else {
-        report(ours, others, [12.0, 8.0, 30.0]);
-        println!();
-        for (work, rate) in floor::rates().into_iter().enumerate() {
-            let ratio = |other: &Side| format!("{:.1} times {}", rate / other.fastest(work).per_cpu_second, other.name);
-            let ratios = others.iter().map(ratio).collect::<Vec<_>>().join("; ");
-            println!("{}, its signatures alone with no server: {rate:.0} a second; {ratios}", WORKS[work]);
+    let deployments = [
+        Deployment::prepare(&idp, &binary, Fleet::Small).await,
+        Deployment::prepare(&idp, &released, Fleet::Small).await,
+    ];
+    let table = |protocol| {
+        let mut others = vec![(Side::new("released"), RELEASED_TARGETS)];
+        if !args.no_vault {
+            others.push((Side::new("Vault, tuned"), VAULT_TARGETS));
         }
-        println!("\nBrevet idle within 30 MiB: {}", verdict(ours.median(|round| round.idle_mib) <= 30.0));
+        Table { protocol, ours: Side::new("this build"), others }
+    };
+    let protocols = args.protocol.map_or(vec![Protocol::Http1, Protocol::Http2], |only| vec![only]);
+    let mut tables: Vec<Table> = protocols.into_iter().map(table).collect();
+
+    for round in 1..=args.rounds {
+        eprintln!("round {round} of {}", args.rounds);
+        for table in &mut tables {
+            let mut rounds = brevet::round(&cores, &idp, &deployments, table.protocol, &jwts).await;
+            if !args.no_vault {
+                rounds.push(vault::round(&cores, &idp, table.protocol, &jwts).await);
+            }
+            table.add(rounds);
+        }
     }
+
+    tables.iter().for_each(Table::print);
+    println!();
+    for (work, rate) in WORKS.iter().zip(floor::rates()) {
+        println!("{work}, its signatures alone with no server: {rate:.0} a second");
+    }
+    let is_small = tables.iter().all(|table| table.ours.median(|round| round.idle_mib) <= 30.0);
+    println!("\nthis build idle within 30 MiB: {}", verdict(is_small));
+}
+
+async fn as_it_grows(args: &Args) {
+    let (binary, idp) = (args.binary(), Idp::start().await);
+    let jwts = Jwts::sign(&idp, args.exchanges as usize);
+    let cores = Cores::claim();
+    let large = if args.one_pattern { Fleet::LargeOnOnePattern } else { Fleet::Large };
+    let deployments =
+        [Deployment::prepare(&idp, &binary, large).await, Deployment::prepare(&idp, &binary, Fleet::Small).await];
+    let protocol = args.protocol.unwrap_or(Protocol::Http1);
+    let mut table = Table { protocol, ours: Side::new("large"), others: vec![(Side::new("small"), GROWTH_TARGETS)] };
+
+    for round in 1..=args.rounds {
+        eprintln!("round {round} of {}", args.rounds);
+        table.add(brevet::round(&cores, &idp, &deployments, protocol, &jwts).await);
+    }
+
+    table.print();
+    let (peak, start) = (table.ours.median(|round| round.peak_mib), table.ours.median(|round| round.start_seconds));
+    println!(
+        "\nlarge: {peak:.0} MiB at most, within 200: {}; ready in {start:.1} s, within 10: {}",
+        verdict(peak <= 200.0),
+        verdict(start <= 10.0)
+    );
+}
+
+impl Args {
+    fn binary(&self) -> PathBuf {
+        self.binary.clone().unwrap_or_else(|| env!("CARGO_BIN_EXE_brevet").into())
+    }
+}
+
+fn existing_file(path: &str) -> Result<PathBuf, String> {
+    let file = std::fs::canonicalize(path).ok().filter(|file| file.is_file());
+    file.ok_or_else(|| "there is no such file; a relative path starts at the repository's root".to_owned())
+}
+
+fn build_released() -> PathBuf {
+    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released"));
+    let built = script.arg("--release").stderr(Stdio::inherit()).output().expect("cannot run tests/released");
+    assert!(built.status.success(), "cannot build the released Brevet: name a copy with --released FILE");
+    String::from_utf8(built.stdout).unwrap().trim_end().into()
 }
 
 impl Jwts {
@@ -131,38 +184,4 @@ impl Jwts {
 
 fn team(index: usize) -> String {
     format!("team-{}", index % TEAMS)
-}
-
-fn report(ours: &Side, others: &[Side], targets: [f64; 3]) {
-    println!("{:<28}{:<14}{:>14}{:>9}{:>9}   ratio", "work", "server", "per CPU-second", "p50 ms", "p99 ms");
-    for (work, (title, target)) in WORKS.iter().zip(targets).enumerate() {
-        let row = |title: &str, side: &Side, ratio: &str| {
-            let Measured { per_cpu_second, p50, p99 } = side.fastest(work);
-            println!("{title:<28}{:<14}{per_cpu_second:>14.0}{p50:>9.2}{p99:>9.2}   {ratio}", side.name);
-        };
-        row(title, ours, "");
-        for other in others {
-            let ratio = ours.fastest(work).per_cpu_second / other.fastest(work).per_cpu_second;
-            row("", other, &format!("{ratio:.2}, target {target}: {}", verdict(ratio >= target)));
-        }
-    }
-    println!("\n{:<14}{:>10}{:>10}{:>10}", "server", "idle MiB", "peak MiB", "start s");
-    for side in [ours].into_iter().chain(others) {
-        let (idle, peak) = (side.median(|round| round.idle_mib), side.median(|round| round.peak_mib));
-        println!("{:<14}{idle:>10.1}{peak:>10.1}{:>10.1}", side.name, side.median(|round| round.start_seconds));
-    }
-}
-
-impl Side {
-    /// On a shared machine other tenants only ever slow a round down, by up to half, so the fastest is the truest.
-    fn fastest(&self, work: usize) -> Measured {
-        let each = self.rounds.iter().map(|round| round.works[work]);
-        each.max_by(|a, b| a.per_cpu_second.total_cmp(&b.per_cpu_second)).unwrap()
-    }
-
-    fn median(&self, figure: impl Fn(&Round) -> f64) -> f64 {
-        let mut figures: Vec<f64> = self.rounds.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[figures.len() / 2]
-    }
 }

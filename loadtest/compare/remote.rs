@@ -13,7 +13,7 @@ use crate::{
         claims_of,
     },
     latency::Latencies,
-    load::CONNECTIONS,
+    load::IN_FLIGHT,
 };
 
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ use crate::{
 #[command(next_help_heading = "A deployment of yours")]
 pub struct Args {
     /// Load this Brevet, and start nothing. It issues real tokens, which expire within ten minutes
-    #[arg(long, value_name = "URL", requires_all = ["from_file", "target"], conflicts_with = "growth")]
+    #[arg(long, value_name = "URL", requires_all = ["from_file", "target"], conflicts_with_all = ["growth", "binary", "released", "no_vault", "protocol"])]
     server: Option<String>,
     #[arg(long, value_name = "FILE", requires = "server")]
     ca_file: Option<PathBuf>,
@@ -95,7 +95,7 @@ async fn send<T>(
             }
         }
     };
-    stream::iter(requests).for_each_concurrent(CONNECTIONS, one).await;
+    stream::iter(requests).for_each_concurrent(IN_FLIGHT, one).await;
     let (accepted, mut latencies, failures) = results.into_inner();
     let rate = accepted.len() as f64 / started.elapsed().as_secs_f64();
     println!(

@@ -4,10 +4,8 @@ use std::{collections::HashSet, path::PathBuf, process::Command, sync::Arc, time
 
 use tokio::time::sleep;
 
-use super::{MAX_STALENESS, traffic::Traffic};
-use crate::harness::{self, Brevet, Idp, Link, Postgres, Process, Redis, Relay, Setup};
-
-pub const REPLICAS: usize = 3;
+use super::{MAX_STALENESS, REPLICAS, traffic::Traffic};
+use crate::harness::{self, Brevet, Idp, Link, Postgres, Process, Redis, Relay, Setup, free_port, until};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -15,6 +13,9 @@ pub enum Fault {
     CrashPostgres,
     FreezeConnections,
     CutConnections,
+    FreezeFeed,
+    CutFeed,
+    FailOver,
     StopRedis,
     StopIdp,
     RotateKeys,
@@ -22,11 +23,14 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::KillReplica,
         Self::CrashPostgres,
         Self::FreezeConnections,
         Self::CutConnections,
+        Self::FreezeFeed,
+        Self::CutFeed,
+        Self::FailOver,
         Self::StopRedis,
         Self::StopIdp,
         Self::RotateKeys,
@@ -36,10 +40,15 @@ impl Fault {
 
 pub struct Fleet {
     pub replicas: Vec<Brevet>,
+    /// Each follows the replica of its number, through the relay of that number.
+    pub followers: Vec<Brevet>,
+    feeds: Vec<Relay>,
     pub idp: Arc<Idp>,
+    /// Each replica's way to the primary, and the other host in its URL, where nothing listens until a failover.
     relays: Vec<Relay>,
+    spare_ports: Vec<u16>,
     postgres: Postgres,
-    _bouncer: Option<Process>,
+    bouncer: Option<Process>,
     redis: Redis,
     binary: Option<PathBuf>,
 }
@@ -53,26 +62,49 @@ impl Fleet {
             .set("maxStaleness", format!("{}s", MAX_STALENESS.as_secs()));
         let base = base.set("keys", serde_json::json!({"rotateEvery": "15s"}));
         let bouncer = if has_bouncer { Some(postgres.bouncer().await) } else { None };
-        let (_bouncer, port) = bouncer.map_or((None, postgres.port), |(process, port)| (Some(process), port));
-        let mut fleet =
-            Self { replicas: Vec::new(), idp: Arc::new(idp), relays: Vec::new(), postgres, _bouncer, redis, binary };
+        let (bouncer, port) = bouncer.map_or((None, postgres.port), |(process, port)| (Some(process), port));
+        let (replicas, followers, feeds, relays, spare_ports) = Default::default();
+        let idp = Arc::new(idp);
+        let mut fleet = Self { replicas, followers, feeds, idp, relays, spare_ports, postgres, bouncer, redis, binary };
+        let base = if fleet.binary.is_none() { base.with_followers() } else { base };
         for _ in 0..REPLICAS {
-            let relay = Relay::start(port).await;
-            let setup = base.replica().set("database", Postgres::url_at(relay.port));
+            let (relay, spare) = (Relay::start(port).await, free_port());
+            let url = match fleet.can_suffer(Fault::FailOver) {
+                true => Postgres::url_at(relay.port).replace("/postgres", &format!(",127.0.0.1:{spare}/postgres")),
+                false => Postgres::url_at(relay.port),
+            };
+            let setup = base.replica().set("database", url);
             let process = fleet.spawn(&setup);
-            fleet.replicas.push(setup.attach(process));
+            let replica = setup.attach(process);
+            if fleet.binary.is_none() {
+                let feed = Relay::start(replica.port()).await;
+                fleet.followers.push(replica.spawn_follower("karmada", feed.port, &[]));
+                fleet.feeds.push(feed);
+            }
+            fleet.replicas.push(replica);
             fleet.relays.push(relay);
+            fleet.spare_ports.push(spare);
         }
         fleet.recover().await;
         fleet
     }
 
+    pub fn can_suffer(&self, fault: Fault) -> bool {
+        match fault {
+            Fault::FreezeFeed | Fault::CutFeed => self.binary.is_none(),
+            Fault::FailOver => self.binary.is_none() && self.bouncer.is_none(),
+            _ => true,
+        }
+    }
+
     /// Breaks something for longer than `maxStaleness`, mends it, and waits for the replicas to recover by themselves.
     pub async fn suffer(&mut self, fault: Fault, replica: usize, traffic: &Traffic) {
         let outage = MAX_STALENESS + Duration::from_millis(700);
+        let standby = if matches!(fault, Fault::FailOver) { Some(self.synchronous_standby().await) } else { None };
         let troubled: Vec<usize> = match fault {
-            Fault::CrashPostgres => (0..REPLICAS).collect(),
-            Fault::KillReplica | Fault::FreezeConnections | Fault::CutConnections => vec![replica],
+            Fault::CrashPostgres | Fault::FailOver => (0..2 * REPLICAS).collect(),
+            Fault::KillReplica | Fault::FreezeConnections | Fault::CutConnections => vec![replica, REPLICAS + replica],
+            Fault::FreezeFeed | Fault::CutFeed => vec![REPLICAS + replica],
             _ => Vec::new(),
         };
         traffic.trouble_begins(&troubled);
@@ -92,6 +124,12 @@ impl Fleet {
                 sleep(outage).await;
                 self.relays[replica].set(Link::Up);
             }
+            Fault::FreezeFeed | Fault::CutFeed => {
+                self.feeds[replica].set(if matches!(fault, Fault::CutFeed) { Link::Cut } else { Link::Frozen });
+                sleep(outage).await;
+                self.feeds[replica].set(Link::Up);
+            }
+            Fault::FailOver => self.fail_over_to(standby.unwrap(), outage).await,
             Fault::StopRedis => {
                 self.redis.process.kill();
                 sleep(outage).await;
@@ -115,8 +153,32 @@ impl Fleet {
         self.postgres.sql("SELECT id FROM revocations").await.lines().map(|id| id.parse().unwrap()).collect()
     }
 
+    pub async fn stored_tokens(&self) -> HashSet<String> {
+        self.postgres.sql("SELECT id FROM token_inventory").await.lines().map(str::to_owned).collect()
+    }
+
+    /// With one that lags, a failover loses what was acknowledged, whatever Brevet does.
+    async fn synchronous_standby(&self) -> Postgres {
+        let standby = self.postgres.standby().await;
+        self.postgres.configure("synchronous_standby_names", "*").await;
+        let state = "SELECT sync_state FROM pg_stat_replication WHERE state = 'streaming'";
+        until("the standby", async || self.postgres.sql(state).await == "sync").await;
+        standby
+    }
+
+    /// The replicas find the standby at their other host before it is promoted, and the old primary never comes back.
+    async fn fail_over_to(&mut self, standby: Postgres, outage: Duration) {
+        self.postgres.crash();
+        for (relay, spare) in self.relays.iter_mut().zip(&mut self.spare_ports) {
+            *spare = std::mem::replace(relay, Relay::start_on(*spare, standby.port).await).port;
+        }
+        sleep(outage).await;
+        assert_eq!(standby.sql("SELECT pg_promote(true, 120)").await, "t");
+        self.postgres = standby;
+    }
+
     async fn recover(&mut self) {
-        for replica in &mut self.replicas {
+        for replica in self.replicas.iter_mut().chain(&mut self.followers) {
             replica.wait_ready().await;
         }
     }

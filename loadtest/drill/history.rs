@@ -85,10 +85,13 @@ impl History {
         let lost = self.revocations.iter().filter_map(|revocation| revocation.id).filter(|id| !stored.contains(id));
         let lost = lost.map(|id| format!("the revocation {id} was acknowledged and is not in the database")).collect();
         let mut findings = Findings { lost, surprises: self.surprises.clone(), ..Findings::default() };
+        let covering = |(index, token)| {
+            Vec::from_iter(self.revocations.iter().filter(|revocation| revocation.scope.covers(index, token)))
+        };
+        let by_token: Vec<_> = self.tokens.iter().enumerate().map(covering).collect();
         for review in &self.reviews {
             let (token, replica) = (&self.tokens[review.token], review.span.replica);
-            let mut matching =
-                self.revocations.iter().filter(|revocation| revocation.scope.covers(review.token, token));
+            let mut matching = by_token[review.token].iter();
             if !review.accepted {
                 if !matching.any(|revocation| may_kill(revocation, token, review, bounds)) {
                     findings
@@ -123,6 +126,8 @@ impl History {
         let (accepted, acknowledged) = (self.accepted(), self.acknowledged());
         println!("tokens issued: {}", self.tokens.len());
         println!("reviews: {accepted} accepted, {} refused", self.reviews.len() - accepted);
+        let by_followers = self.reviews.iter().filter(|review| review.span.replica >= super::REPLICAS).count();
+        println!("of those, by followers: {by_followers}");
         println!("revocations: {acknowledged} acknowledged, {} not", self.revocations.len() - acknowledged);
         println!("requests that got 503 or no answer: {}", self.unavailable.len());
     }
@@ -144,13 +149,16 @@ impl History {
 
     fn must_kill(&self, revocation: &Revocation, token: &Token, review: &Review, bounds: Bounds) -> bool {
         let (acknowledged, replica) = (revocation.span.ended, review.span.replica);
-        let bound = match replica {
+        let bound = || match replica {
             _ if replica == revocation.span.replica => Duration::ZERO,
             _ if self.is_troubled(replica, acknowledged, review.span.started) => bounds.troubled,
             _ => bounds.calm,
         };
         let was_issued = !matches!(revocation.scope, Scope::Team(..)) || token.span.ended < revocation.span.started;
-        revocation.id.is_some() && was_issued && review.span.started > acknowledged + bound
+        revocation.id.is_some()
+            && was_issued
+            && review.span.started > acknowledged
+            && review.span.started > acknowledged + bound()
     }
 }
 

@@ -13,12 +13,11 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
-    MAX_STALENESS,
-    faults::{Fleet, REPLICAS},
+    MAX_STALENESS, REPLICAS,
     history::{History, Review, Revocation, Scope, Span, Token, Trouble},
 };
 use crate::harness::{
-    Answer, Idp,
+    Answer, Brevet, Idp,
     brevet::{exchange_form, token_review},
     claims_of, eventually, header_of, http_client, idp, until,
 };
@@ -27,6 +26,7 @@ use crate::harness::{
 const TEAMS: usize = 40;
 
 pub struct Traffic {
+    /// The replicas', and then the followers', which are numbered on from them and only review.
     urls: Vec<String>,
     idp: Arc<Idp>,
     http: reqwest::Client,
@@ -36,20 +36,13 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(fleet: &Fleet, seed: u64) -> Self {
-        let urls = fleet.replicas.iter().map(|replica| replica.url.clone()).collect();
+    pub fn new(replicas: &[Brevet], followers: &[Brevet], idp: &Arc<Idp>, seed: u64) -> Self {
+        let urls = replicas.iter().chain(followers).map(|replica| replica.url.clone()).collect();
         let http = http_client(None).timeout(Duration::from_secs(20)).build().unwrap();
-        Self {
-            urls,
-            idp: Arc::clone(&fleet.idp),
-            http,
-            seed,
-            history: RefCell::default(),
-            is_stopped: Cell::new(false),
-        }
+        Self { urls, idp: Arc::clone(idp), http, seed, history: RefCell::default(), is_stopped: Cell::new(false) }
     }
 
-    pub async fn run(&self) {
+    pub async fn run(&self, is_flat_out: bool) {
         let worker = async |number: u64| {
             let mut random = Rng::with_seed(self.seed * 100 + number);
             while !self.is_stopped.get() {
@@ -57,12 +50,21 @@ impl Traffic {
                 let pause = match (number % 4, self.recent_token(&mut random)) {
                     (0, _) | (_, None) => self.exchange(replica, random.usize(..TEAMS)).await.map_or(30, |_| 20),
                     (1, _) => self.revoke_something(replica, &mut random).await,
-                    (_, Some(token)) => self.review(replica, token).await.map_or(30, |_| 10),
+                    (_, Some(token)) => {
+                        let answer = self.review(random.usize(..self.urls.len()), token).await;
+                        answer.map_or(30, |_| if is_flat_out { 0 } else { 10 })
+                    }
                 };
-                sleep(Duration::from_millis(pause)).await;
+                if pause > 0 {
+                    sleep(Duration::from_millis(pause)).await;
+                }
             }
         };
         join_all((0..12).map(worker)).await;
+    }
+
+    pub fn answers(&self) -> usize {
+        self.history.borrow().reviews.len()
     }
 
     pub fn stop(&self) {
@@ -93,9 +95,15 @@ impl Traffic {
             let works = async || {
                 let token = self.exchange(replica, TEAMS - 1).await?;
                 self.review(replica, token).await?.then_some(())?;
-                self.revoke(replica, Scope::Token(token)).await
+                self.revoke(replica, Scope::Token(token)).await.map(|_| token)
             };
-            eventually("a replica to recover by itself", works).await;
+            let token = eventually("a replica to recover by itself", works).await;
+            if let follower = REPLICAS + replica
+                && follower < self.urls.len()
+            {
+                until("a follower to recover by itself", async || self.review(follower, token).await == Some(false))
+                    .await;
+            }
         }
     }
 
@@ -116,7 +124,7 @@ impl Traffic {
             until("a rotation", rotate).await;
         }
         if let Some(token) = self.exchange(replica, TEAMS - 1).await {
-            join_all((0..REPLICAS).map(|other| self.review(other, token))).await;
+            join_all((0..self.urls.len()).map(|other| self.review(other, token))).await;
         }
     }
 
@@ -134,7 +142,7 @@ impl Traffic {
         sleep(MAX_STALENESS).await;
         let count = self.history.borrow().tokens.len();
         for token in 0..count {
-            eventually("an answer", async || self.review(token % REPLICAS, token).await).await;
+            eventually("an answer", async || self.review(token % self.urls.len(), token).await).await;
         }
     }
 
@@ -177,7 +185,7 @@ impl Traffic {
             let is_calm = other != replica && !history.is_troubled(other, acknowledged, Instant::now());
             is_calm.then(|| history.propagation.record(acknowledged.elapsed()))
         };
-        join_all((0..REPLICAS).map(watch)).await;
+        join_all((0..self.urls.len()).map(watch)).await;
         100
     }
 

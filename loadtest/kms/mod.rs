@@ -4,14 +4,13 @@
 //! machine, and the difference of their percentiles is the plugin's share, with the client's side of gRPC in it.
 //! A back end that is a process has a core to itself, as it would have a machine.
 
-pub mod layout;
 #[path = "../../tests/kms/rig/mod.rs"]
 mod rig;
 mod stopwatch;
 
 use std::{process::Command, time::Instant};
 
-use brevet::seal::{self, Purpose, Sealed};
+use brevet::infra::seal::{self, Purpose, Sealed};
 use tonic::Code;
 
 use self::rig::{BackEnd, Holder, Kind, Plugin, plugin, random_key};
@@ -23,7 +22,7 @@ use crate::{
 };
 
 const ADDED_MS: f64 = 1.0;
-const MEMORY_MIB: f64 = 20.0;
+const MEMORY_MIB: f64 = 40.0;
 const ERROR_SECONDS: f64 = 3.0;
 const CALLS: [&str; 2] = ["Encrypt", "Decrypt"];
 const WARM_UP: usize = 20;

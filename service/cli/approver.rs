@@ -13,18 +13,16 @@ use serde_json::{Value, json};
 
 use super::{cert, output};
 use crate::{
-    approver::{
+    components::approver::{
         config::{Config, Loaded},
         controller::{self, Options},
         decision::Verdict,
     },
-    support::{
-        clock,
-        files::shown,
-        signals,
+    domain::{
         text::{printable, quoted},
-        yaml,
+        time::rfc3339,
     },
+    infra::{clock, files::shown, observe::audit, signals, yaml},
 };
 
 #[derive(clap::Args)]
@@ -83,6 +81,7 @@ pub async fn run(args: Args) -> Result<()> {
         Some(Command::Check { config }) => check(&config, false),
         Some(Command::Explain(args)) => explain(*args),
         None => {
+            audit::check_standard_output()?;
             let config = args.config.context("--config is required")?;
             let options = Options { config, kubeconfig: args.kubeconfig, ops_listen: args.ops_listen };
             controller::run(options, signals::shutdown()?).await
@@ -95,7 +94,7 @@ pub fn check(path: &Path, skips_files: bool) -> Result<()> {
         if skips_files { Loaded::without_ca(&Config::read(path)?)? } else { Loaded::from_file(path, clock::now())? };
     warnings.iter().for_each(output::warn);
     let signing = match (&policy.own_signer, authority) {
-        (Some(name), Some(ca)) => format!("signs for {} until {}", quoted(name), clock::rfc3339(ca.not_after)),
+        (Some(name), Some(ca)) => format!("signs for {} until {}", quoted(name), rfc3339(ca.not_after)),
         (Some(name), None) => format!("signs for {} with a CA that was not read", quoted(name)),
         (None, _) => "no signer of its own".to_owned(),
     };

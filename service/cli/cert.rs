@@ -8,13 +8,15 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::{
-    cert::{
-        folder::Folder,
-        names::Names,
-        order::{Order, SHORTEST_LIFETIME},
-        renewer::Renewer,
+    components::cert::{folder::Folder, renewer::Renewer},
+    domain::{
+        certificates::{
+            names::Names,
+            order::{Order, SHORTEST_LIFETIME},
+        },
+        time::Span,
     },
-    support::{duration::Span, signals},
+    infra::signals,
 };
 
 #[derive(clap::Args)]

@@ -1,6 +1,6 @@
 //! `brevet credential`: client-go's exec plugin.
 //!
-//! Nothing is cached on disk. After a 401 client-go runs the plugin again without saying why, and a cache would hand
+//! No token of Brevet's is cached on disk. After a 401 client-go runs the plugin again without saying why, and a cache would hand
 //! back the revoked token.
 
 use std::time::Duration;
@@ -11,7 +11,11 @@ use serde_json::{Value, json};
 use super::{output, token::Wanted};
 use crate::{
     client::renewal::Lease,
-    support::{clock, duration::Span, text::quoted},
+    domain::{
+        text::{printable_json, quoted},
+        time::{Span, rfc3339},
+    },
+    infra::clock,
 };
 
 const VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
@@ -27,16 +31,18 @@ pub struct Args {
 
 pub async fn run(Args { timeout, wanted }: Args) -> Result<()> {
     let version = version_asked()?;
-    let (client, source) = (wanted.server.client()?, wanted.source.repeatable()?);
+    let (client, source) = wanted.server.with_source(&wanted.source)?;
+    let source = source.repeatable()?;
     let issued = tokio::time::timeout(timeout.0, wanted.obtain(&client, &source)).await.ok();
     let issued = issued.with_context(|| format!("no token after {timeout}; --timeout sets that limit"))??;
     // On this machine's clock, since that is the one that client-go compares it with.
-    let expires = clock::rfc3339(clock::now() + Span(usable(issued.lease)).seconds());
-    output::line(json!({
+    let expires = rfc3339(clock::now() + Span(usable(issued.lease)).seconds());
+    let credential = json!({
         "apiVersion": version,
         "kind": "ExecCredential",
         "status": {"token": issued.token.as_str(), "expirationTimestamp": expires},
-    }))
+    });
+    output::line(printable_json(&credential.to_string()))
 }
 
 fn version_asked() -> Result<&'static str> {
@@ -51,7 +57,8 @@ fn version_asked() -> Result<&'static str> {
     }
 }
 
-/// client-go sends a token up to the very instant that it is told, so it is told an earlier one.
+/// How long client-go may use the token. It keeps sending a token until the very instant of the expiry that it is
+/// given, so it is given an earlier one than the real one.
 fn usable(lease: Lease) -> Duration {
     lease.left().saturating_sub((lease.lifetime() / 5).clamp(Duration::from_secs(1), Duration::from_secs(60)))
 }

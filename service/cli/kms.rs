@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use crate::kms;
+use crate::components::kms;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,25 +1,35 @@
 //! The commands that go straight to the database with the seal, and need no server: `admin-token` and `seal`.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::{
-    output::{self, Format},
+    output::{self, ListFormat},
     serve::ConfigArg,
 };
 use crate::{
-    config::{Config, Reach},
-    keys::Custodian,
-    observe::audit,
-    policy::names,
-    seal,
-    server::{exchange::new_token_id, key_terms},
-    store::{Access, Store},
-    support::clock::{self, rfc3339},
-    targets::Target,
-    tokens::{self, ADMIN_TOKEN_TTL, Algorithm, Claims, OWN_TRUST, Provenance, namespace_group},
+    domain::{
+        inventory::TokenRecord,
+        policy::names,
+        targets::Target,
+        time::rfc3339,
+        tokens::{self, ADMIN_TOKEN_TTL, Algorithm, Claims, OWN_TRUST, Provenance, namespace_group},
+    },
+    infra::{
+        clock,
+        observe::audit::{self, AuditStalled},
+        seal,
+    },
+    server::{
+        config::{Config, FilesToRead},
+        exchange::new_token_id,
+        keys::KeyManager,
+        rotation_rules,
+        store::{Access, Store},
+    },
 };
 
 #[derive(clap::Args)]
@@ -38,7 +48,7 @@ pub enum SealCommand {
         #[command(flatten)]
         config: ConfigArg,
         #[command(flatten)]
-        format: Format,
+        format: ListFormat,
     },
     /// Let another seal open the signing keys too, so that replicas can move to it one by one
     Add {
@@ -56,11 +66,14 @@ pub enum SealCommand {
 }
 
 pub async fn admin_token(args: AdminTokenArgs) -> Result<()> {
+    audit::check_standard_error()?;
     names::check(&args.name, &[]).map_err(|why| anyhow!("--as: {why}"))?;
     let (config, store) = open_store(&args.config).await?;
-    let keys = custodian(&config, &store)?;
+    let keys = key_manager(&config, &store)?;
     keys.open().await?;
-    let (head, ring, now, target) = (store.head(0).await?, keys.ring_owned(), clock::now(), Target::admin());
+    let (head, ring, micros, target) = (store.head(0).await?, keys.ring_owned(), clock::micros(), Target::admin());
+    let now = micros / 1_000_000;
+    store.clocks.check(head.now)?;
     let key = ring
         .signer(Algorithm::ES256, |_| false)
         .context("the database has no signing key: start `brevet serve` once")?;
@@ -71,7 +84,7 @@ pub async fn admin_token(args: AdminTokenArgs) -> Result<()> {
         iat: now,
         nbf: now,
         exp: now + ADMIN_TOKEN_TTL,
-        jti: new_token_id().context("the system gave no random bytes")?,
+        jti: new_token_id(micros).context("the system gave no random bytes")?,
         groups: vec![namespace_group(target.namespace())],
         brevet: Provenance {
             v: tokens::VERSION,
@@ -82,54 +95,62 @@ pub async fn admin_token(args: AdminTokenArgs) -> Result<()> {
             subject: args.name,
             rule: "admin-token".to_owned(),
             position: head.last,
-            confined: false,
+            ..Provenance::default()
         },
     };
     let token = key.sign(&claims).context("signing failed")?;
     let line = json!({"config": config.hash, "username": claims.sub, "target": target, "jti": claims.jti, "kid": key.id(), "exp": claims.exp});
     audit::require("admin-token.issued", &line)?;
+    ensure!(audit::flush(), AuditStalled);
+    // This command is for when things are broken, so it does not wait long for the inventory.
+    let recorded = timeout(Duration::from_secs(2), store.record_token(TokenRecord::new(&claims, key.id())));
+    if config.settings.inventory.is_on && !matches!(recorded.await, Ok(Ok(()))) {
+        output::warn("the token works, but may be missing from the inventory");
+    }
     output::line(token)
 }
 
 pub async fn seal(command: SealCommand) -> Result<()> {
     match command {
-        SealCommand::List { config, format } => list(&open_store(&config).await?.1, format.is_json()).await,
+        SealCommand::List { config, format } => list(&open_store(&config).await?.1, format).await,
         SealCommand::Add { config, to } => {
+            audit::check_standard_error()?;
             let (config, store) = open_store(&config).await?;
-            custodian(&config, &store)?.add_copy(Some(seal::load_file(&to)?.open()?)).await?;
-            list(&store, false).await
+            key_manager(&config, &store)?.add_copy(Some(seal::load_file(&to)?.open()?)).await?;
+            list(&store, ListFormat::TABLE).await
         }
         SealCommand::Prune { config } => {
+            audit::check_standard_error()?;
             let (config, store) = open_store(&config).await?;
-            custodian(&config, &store)?.prune_copies().await?;
-            list(&store, false).await
+            key_manager(&config, &store)?.prune_copies().await?;
+            list(&store, ListFormat::TABLE).await
         }
     }
 }
 
-async fn list(store: &Store, as_json: bool) -> Result<()> {
+async fn list(store: &Store, format: ListFormat) -> Result<()> {
     let copies = store.load_keys().await?.copies;
     let rows = copies.into_iter().map(|copy| [copy.sealed.key_id, rfc3339(copy.created_at)]);
-    if as_json {
+    if format.is_json() {
         return output::json(
             &json!({"items": rows.map(|[id, since]| json!({"sealKey": id, "since": since})).collect::<Vec<_>>()}),
         );
     }
-    output::table(["SEAL KEY", "SINCE"], rows)
+    format.rows(["SEAL KEY", "SINCE"], rows)
 }
 
 /// These commands never set a database up: one that is empty is most likely the wrong one.
 async fn open_store(config: &ConfigArg) -> Result<(Config, Arc<Store>)> {
-    const MEND: &str = "check `database` and BREVET_DATABASE_URL, and that `brevet serve` has run on it";
+    const FIX: &str = "check `database` and BREVET_DATABASE_URL, and that `brevet serve` has run on it";
     audit::use_standard_error();
-    let config = Config::load(&config.path, Reach::ConfigOnly)?;
+    let config = Config::load(&config.path, FilesToRead::ConfigOnly)?;
     let reader = Store::new(&config.settings.database, Access::ReadOnly)?;
-    reader.migrate().await.context(MEND)?;
-    ensure!(!reader.load_keys().await?.keys.is_empty(), "the database holds no keys: {MEND}");
+    reader.migrate().await.context(FIX)?;
+    ensure!(!reader.load_keys().await?.keys.is_empty(), "the database holds no keys: {FIX}");
     let store = Store::new(&config.settings.database, Access::ReadWrite)?;
     Ok((config, Arc::new(store)))
 }
 
-fn custodian(config: &Config, store: &Arc<Store>) -> Result<Custodian> {
-    Ok(Custodian::new(Arc::clone(store), Some(config.settings.seal.open()?), key_terms(config)))
+pub(super) fn key_manager(config: &Config, store: &Arc<Store>) -> Result<KeyManager> {
+    Ok(KeyManager::new(Arc::clone(store), Some(config.settings.seal.open()?), rotation_rules(config)))
 }

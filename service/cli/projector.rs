@@ -5,17 +5,15 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::Result;
 
 use crate::{
-    client::{ServerArgs, SourceArgs},
-    net::kubernetes,
-    observe::ops,
-    projector::Projector,
-    support::signals,
+    client::{ComponentServerArgs, SourceArgs},
+    components::projector::Projector,
+    infra::{kubernetes, observe::ops, signals},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    server: ServerArgs,
+    server: ComponentServerArgs,
     /// The cluster that holds the Secrets [default: KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -31,13 +29,13 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let stop = signals::shutdown()?;
-    let (brevet, source) = (args.server.client()?, args.source.repeatable()?);
+    let (brevet, source) = (args.server.client()?, args.source.required()?.repeatable()?);
     let cluster = kubernetes::client(args.kubeconfig.as_deref()).await?;
     let projector = Projector::new(brevet, source, cluster, args.namespace);
     if let Some(address) = args.ops_listen {
         ops::spawn(address, projector.ops_routes()).await?;
     }
-    // Each write is one atomic patch, so there is nothing to finish.
+    // Each write is one atomic patch, so there is nothing to finish before stopping.
     stop.run_until_cancelled(projector.run()).await;
     Ok(())
 }

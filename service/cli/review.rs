@@ -1,4 +1,5 @@
-//! `brevet review`: the question that an apiserver asks, with the reason that it does not pass on.
+//! `brevet review`: sends a TokenReview as an apiserver would, and shows the reason for a refusal, which an apiserver
+//! does not pass on to its client.
 
 use std::path::PathBuf;
 
@@ -10,7 +11,10 @@ use super::{
     admin::read_token,
     output::{self, Format},
 };
-use crate::{client::ServerArgs, support::text::printable, targets};
+use crate::{
+    client::ServerArgs,
+    domain::{targets, text::printable},
+};
 
 #[derive(clap::Args)]
 pub struct Args {

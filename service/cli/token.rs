@@ -10,11 +10,12 @@ use crate::{
         Client, Issued, ServerArgs, Source, SourceArgs, renewal,
         token_file::{TokenFile, Watched},
     },
-    support::{duration::Span, signals},
+    domain::time::Span,
+    infra::signals,
 };
 
 /// A one-off request waits out a `Retry-After` up to this long, twice at most. Past that, its caller should decide.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,8 +48,8 @@ pub struct Wanted {
 }
 
 pub async fn run(Args { out, watch, mode, wanted }: Args) -> Result<()> {
-    let client = wanted.server.client()?;
-    let source = if watch { wanted.source.repeatable()? } else { wanted.source.required()? };
+    let (client, source) = wanted.server.with_source(&wanted.source)?;
+    let source = if watch { source.repeatable()? } else { source };
     match out.map(|path| TokenFile::new(path, mode, &source)).transpose()? {
         None => output::line(wanted.obtain(&client, &source).await?.token.as_str()),
         Some(file) if !watch => file.write(&wanted.obtain(&client, &source).await?.token),
@@ -62,13 +63,13 @@ pub async fn run(Args { out, watch, mode, wanted }: Args) -> Result<()> {
 }
 
 impl Wanted {
-    /// One token. Ctrl-C is caught so that it ends `--from-command` too.
+    /// Gets one token. Ctrl-C is caught so that it also ends the processes of `--from-command`.
     pub async fn obtain(&self, client: &Client, source: &Source) -> Result<Issued> {
         let attempts = async {
             for _ in 0..2 {
                 let outcome = client.obtain(source, &self.target, self.ttl).await;
                 match outcome.as_ref().err().and_then(|error| error.retry_after) {
-                    Some(wait) if wait <= PATIENCE => tokio::time::sleep(wait).await,
+                    Some(wait) if wait <= LONGEST_RETRY_WAIT => tokio::time::sleep(wait).await,
                     _ => return outcome,
                 }
             }

@@ -1,6 +1,9 @@
 //! The HTTP client for a Brevet server.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
@@ -10,33 +13,85 @@ use url::Url;
 use zeroize::Zeroizing;
 
 use super::{
-    Error, Kind, Source,
+    Error, Kind, Source, SourceArgs,
     error::server_time,
+    login::store::{self, Place},
     renewal::{Lease, Stopwatch},
 };
-use crate::{net::outbound, support::files};
+use crate::infra::{files, net::outbound};
 
 /// Far more than a token or its claims can fill.
 const LARGEST_ANSWER: usize = 1 << 20;
 
+/// The server of a command that a person may run.
 #[derive(Clone, clap::Args)]
 pub struct ServerArgs {
+    /// Brevet's URL [default: that of the current login]
+    #[arg(long, env = "BREVET_SERVER", value_name = "URL", hide_env_values = true)]
+    server: Option<String>,
+    /// The CA of Brevet's TLS certificate, in PEM [default: that of the server's login, or the system's CAs]
+    #[arg(long, env = "BREVET_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+/// The server of a long-running component, which takes nothing from the login of whoever starts it.
+#[derive(Clone, clap::Args)]
+pub struct ComponentServerArgs {
     /// Brevet's URL
     #[arg(long, env = "BREVET_SERVER", value_name = "URL", hide_env_values = true)]
-    pub server: String,
+    server: String,
     /// The CA of Brevet's TLS certificate, in PEM [default: the system's CAs]
     #[arg(long, env = "BREVET_CA_FILE", value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
 }
 
+/// A mistake in the flags, which ends the command with the status that clap gives to one.
+#[derive(Debug, thiserror::Error)]
+#[error("name the server with --server{0}")]
+pub struct NoServer(&'static str);
+
 impl ServerArgs {
+    /// A client that takes from the saved login whatever the flags leave out.
     pub fn client(&self) -> Result<Client> {
-        let url = outbound::secure_url(self.server.trim()).context("cannot use --server")?;
-        ensure!(url.query().is_none() && url.fragment().is_none(), "--server must end before any '?' or '#'");
-        let ca_print = files::fingerprint(&self.ca_file);
-        let http = outbound::builder(&url, self.ca_file.as_deref())?.build()?;
-        Ok(Client { url, ca_file: self.ca_file.clone(), transport: Mutex::new(Transport { http, ca_print }) })
+        let url = Self::url_or_current(self.server.as_deref())?;
+        Client::new(&url, self.ca_file.clone().or_else(|| Place::of(&url)?.ca_file()))
     }
+
+    /// For a command that may have been given a credential. Such a one takes nothing from a login, or a script's JWT
+    /// would go to whichever server somebody last signed in to.
+    pub fn client_for(&self, has_own_credential: bool) -> Result<Client> {
+        if !has_own_credential {
+            return self.client();
+        }
+        let server = self.server.as_deref().ok_or(NoServer(": a credential that is given never goes to a login's"))?;
+        Client::new(server, self.ca_file.clone())
+    }
+
+    /// The client, and the source that is named or else the login.
+    pub fn with_source(&self, source: &SourceArgs) -> Result<(Client, Source)> {
+        let client = self.client_for(source.is_named())?;
+        let source = source.or_login(client.url())?;
+        Ok((client, source))
+    }
+
+    /// The URL as [`Client::url`] writes it, which is what a login is saved under.
+    pub fn url_or_current(given: Option<&str>) -> Result<String> {
+        let server = given.map(str::to_owned).or_else(store::current);
+        let server = server.ok_or(NoServer(", or sign in with `brevet login --server URL`"))?;
+        Ok(server_url(&server)?.as_str().trim_end_matches('/').to_owned())
+    }
+}
+
+impl ComponentServerArgs {
+    pub fn client(&self) -> Result<Client> {
+        Client::new(&self.server, self.ca_file.clone())
+    }
+}
+
+fn server_url(text: &str) -> Result<Url> {
+    let url = outbound::secure_url(text.trim()).context("cannot use --server")?;
+    ensure!(url.query().is_none() && url.fragment().is_none(), "--server must end before any '?' or '#'");
+    Ok(url)
 }
 
 /// A token, fresh from the server.
@@ -53,10 +108,20 @@ pub struct Client {
 
 struct Transport {
     http: reqwest::Client,
-    ca_print: Vec<u8>,
+    ca_fingerprint: Vec<u8>,
 }
 
 impl Client {
+    pub(super) fn new(server: &str, ca_file: Option<PathBuf>) -> Result<Self> {
+        let (url, ca_fingerprint) = (server_url(server)?, files::fingerprint(&ca_file));
+        let http = outbound::builder(&url, ca_file.as_deref())?.build()?;
+        Ok(Self { url, ca_file, transport: Mutex::new(Transport { http, ca_fingerprint }) })
+    }
+
+    pub fn ca_file(&self) -> Option<&Path> {
+        self.ca_file.as_deref()
+    }
+
     /// The server's URL, with no `/` at its end.
     pub fn url(&self) -> &str {
         self.url.as_str().trim_end_matches('/')
@@ -64,12 +129,7 @@ impl Client {
 
     /// Takes a company JWT from `source` and exchanges it.
     pub async fn obtain(&self, source: &Source, target: &str, ttl: Option<Duration>) -> Result<Issued, Error> {
-        let jwt = source.jwt().await?;
-        let issued = self.exchange(&jwt, target, ttl).await;
-        if issued.as_ref().is_err_and(|error| error.kind == Kind::CompanyJwt) {
-            source.forget(&jwt).await;
-        }
-        issued
+        source.with_jwt(|jwt| async move { self.exchange(&jwt, target, ttl).await }).await
     }
 
     /// RFC 8693. `ttl` can only shorten what policy gives.
@@ -90,7 +150,7 @@ impl Client {
         let asked = Stopwatch::start();
         let answer: Answer = self.json(self.request(Method::POST, "/token").form(&form)).await?;
         let token = Zeroizing::new(answer.access_token);
-        // It is about to replace a working token, in a file or a Secret that is read into a header.
+        // This token may replace a working one in a file or a Secret, so refuse anything that cannot go in a header.
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(self.not_brevet());
         }
@@ -123,7 +183,7 @@ impl Client {
     pub async fn send(&self, request: RequestBuilder) -> Result<reqwest::Response, Error> {
         request.send().await.map_err(|error| {
             if error.is_connect() {
-                self.follow_ca_file();
+                self.reload_ca_file();
             }
             Error::new(Kind::Unavailable, format!("cannot reach {}: {}", self.url(), outbound::describe(&error)))
         })
@@ -131,7 +191,7 @@ impl Client {
 
     /// Sends a request and parses a successful answer. An OAuth or RFC 9457 error becomes the message.
     pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
-        // The parser's complaint is left out, since it can quote the token.
+        // The parser's error is left out, since it can quote the token.
         serde_json::from_slice(&self.success(request).await?.1).map_err(|_| self.not_brevet())
     }
 
@@ -159,15 +219,16 @@ impl Client {
         Error::new(Kind::Unavailable, format!("{} does not answer as Brevet does: check --server", self.url()))
     }
 
-    /// A client that runs for months outlives the server's CA. A file that is half written is tried again next time.
-    fn follow_ca_file(&self) {
-        let ca_print = files::fingerprint(&self.ca_file);
+    /// Rebuilds the HTTP client if the CA file has changed, since a client that runs for months can outlive the
+    /// server's CA. A half-written file is tried again after the next failure to connect.
+    fn reload_ca_file(&self) {
+        let ca_fingerprint = files::fingerprint(&self.ca_file);
         let mut transport = self.transport.lock();
-        if transport.ca_print != ca_print
+        if transport.ca_fingerprint != ca_fingerprint
             && let Ok(builder) = outbound::builder(&self.url, self.ca_file.as_deref())
             && let Ok(http) = builder.build()
         {
-            *transport = Transport { http, ca_print };
+            *transport = Transport { http, ca_fingerprint };
         }
     }
 }

@@ -7,36 +7,36 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{io::AsyncReadExt, process::Command};
 use zeroize::Zeroizing;
 
-use super::source::LARGEST;
-use crate::support::duration::Span;
+use crate::domain::time::Span;
 
-const UNATTENDED: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// Time for a person to log in.
-const ATTENDED: Duration = Duration::from_secs(5 * 60);
+const INTERACTIVE_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
-/// What the command prints. Its standard error is ours, and so is the terminal, if there is one.
-pub async fn output(line: &str) -> Result<Zeroizing<Vec<u8>>> {
-    let attended = std::io::stdin().is_terminal();
+/// What the command prints, up to `limit` bytes. It inherits our standard error, and the terminal if there is one.
+pub async fn output(line: &str, limit: u64) -> Result<Zeroizing<Vec<u8>>> {
+    let is_interactive = std::io::stdin().is_terminal();
     let mut command = Command::new("/bin/sh");
     command.args(["-c", line]).stdout(Stdio::piped()).kill_on_drop(true);
-    if !attended {
-        // A group of its own lets a whole pipeline be ended, but could not read from the terminal.
+    if !is_interactive {
+        // With a process group of its own, a whole pipeline can be killed. Such a group cannot read from the terminal,
+        // so an interactive command does not get one.
         command.stdin(Stdio::null()).process_group(0);
     }
     let mut child = command.spawn().context("cannot start /bin/sh for --from-command")?;
-    let mut group = Group(child.id().filter(|_| !attended).and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-    let mut stdout = child.stdout.take().context("--from-command has no output")?.take(LARGEST);
+    let mut group = Group(child.id().filter(|_| !is_interactive).and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+    let mut stdout = child.stdout.take().context("--from-command has no output")?.take(limit);
     let finish = async {
         let mut bytes = Zeroizing::new(Vec::new());
         stdout.read_to_end(&mut bytes).await.context("cannot read the output of --from-command")?;
         ensure!(stdout.limit() > 0, "--from-command printed over 1 MiB");
         let status = child.wait().await.context("cannot wait for --from-command")?;
-        // It has ended by itself, so an agent that it left running was meant to stay.
+        // The command ended by itself, so leave alone any background process that it started, such as a login agent.
         group.0 = None;
         ensure!(status.success(), "--from-command failed ({status})");
         Ok(bytes)
     };
-    let limit = if attended { ATTENDED } else { UNATTENDED };
+    let limit = if is_interactive { INTERACTIVE_TIMEOUT } else { TIMEOUT };
     let finished = tokio::time::timeout(limit, finish).await.ok();
     finished.with_context(|| format!("--from-command did not finish in {}", Span(limit)))?
 }

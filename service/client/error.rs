@@ -6,19 +6,21 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use serde::Deserialize;
 
-use crate::support::text::printable;
+use crate::domain::{text::printable, tokens::company::SIGN_IN_AGAIN};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub kind: Kind,
     pub retry_after: Option<Duration>,
+    /// That of the answer, if there was one.
+    pub status: Option<StatusCode>,
     message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// The company JWT could not be had, or was refused.
+    /// The company JWT could not be obtained, or was refused.
     CompanyJwt,
     /// Policy or a block refuses this target. Others may work.
     Target,
@@ -29,7 +31,7 @@ pub enum Kind {
 
 impl Error {
     pub(super) fn new(kind: Kind, message: String) -> Self {
-        Self { kind, retry_after: None, message }
+        Self { kind, retry_after: None, status: None, message }
     }
 
     /// Reads an answer that is not a success. `server` names who gave it.
@@ -49,21 +51,37 @@ impl Error {
             (400, "invalid_request") => (Kind::CompanyJwt, format!("Brevet refused the request: {why}")),
             (400, "invalid_target") => (Kind::Target, format!("Brevet refused the target: {why}")),
             (429, _) => (Kind::RateLimited, format!("{server} answered {status}: {why}")),
+            // The admin API has not found what was named, though the route is right.
+            (404, "") if !why.is_empty() && !why.starts_with("there is no such route") => {
+                (Kind::Unavailable, format!("{server} answered {status}: {why}"))
+            }
             (300..=399 | 404 | 405, _) => {
                 (Kind::Unavailable, format!("{server} answered {status}: --server must be Brevet's issuer URL"))
             }
             _ => (Kind::Unavailable, format!("{server} answered {status}: {why}")),
         };
-        Self { kind, retry_after: retry_after(headers), message: message.trim_end_matches([':', ' ']).to_owned() }
+        let message = message.trim_end_matches([':', ' ']).to_owned();
+        Self { kind, retry_after: retry_after(headers), status: Some(status), message }
     }
 
-    /// How long the server asked us to stay away, if that is what lies behind `error`.
+    /// Whether the subject was revoked since it last signed in at the IdP.
+    pub fn demands_sign_in(&self) -> bool {
+        self.kind == Kind::CompanyJwt && self.message.contains(SIGN_IN_AGAIN)
+    }
+
+    /// The status of the answer, if `error` is one.
+    pub fn status_in(error: &anyhow::Error) -> Option<StatusCode> {
+        error.downcast_ref::<Self>()?.status
+    }
+
+    /// The server's `Retry-After`, if `error` is an answer that had one.
     pub fn retry_after_in(error: &anyhow::Error) -> Option<Duration> {
         error.downcast_ref::<Self>()?.retry_after
     }
 }
 
-/// Seconds, or a date, which is measured from the answer's own `Date` since our clock may differ.
+/// Reads `Retry-After`, which is seconds or a date. A date is compared with the answer's own `Date`, since our clock
+/// may differ from the server's.
 pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(header::RETRY_AFTER)?;
     if let Ok(seconds) = value.to_str().ok()?.trim().parse() {

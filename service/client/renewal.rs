@@ -11,8 +11,9 @@ use super::{
     schedule::{self, rounded},
 };
 
-/// Timers stand still while a machine is suspended, so no wait is longer than this without a look at the clocks.
-const LONGEST_NAP: Duration = Duration::from_secs(1);
+/// Timers stand still while a machine is suspended, so long waits are cut into steps, with a look at the clocks after
+/// each.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// Something that expires and can be replaced.
 pub trait Renewable {
@@ -24,23 +25,23 @@ pub trait Renewable {
     /// Gets a new one and puts it in place. On failure the old one must stay as it was.
     fn renew(&mut self) -> impl Future<Output = Result<Lease>>;
 
-    /// `false` has it renewed now. An error means "cannot tell", and changes nothing.
+    /// Returning `false` causes a renewal at once. An error means "cannot tell", and changes nothing.
     fn is_still_good(&mut self) -> impl Future<Output = Result<bool>> {
         async { Ok(true) }
     }
 }
 
-/// Renews `subject` until `stop`, and never gives up. `held` is the lease of a credential that is already in place.
-pub async fn keep_fresh<R: Renewable>(subject: &mut R, mut held: Option<Lease>, stop: &CancellationToken) {
+/// Renews `credential` until `stop`, and never gives up. `held` is the lease of a credential that is already in place.
+pub async fn keep_fresh<R: Renewable>(credential: &mut R, mut held: Option<Lease>, stop: &CancellationToken) {
     let forever = async {
         loop {
             if let Some(lease) = held
-                && !hold(subject, lease).await
+                && !wait_until_due(credential, lease).await
             {
                 tracing::warn!("the {} is no longer good; replacing it", R::NOUN);
                 held = None;
             }
-            held = Some(insist(subject, held).await);
+            held = Some(renew_with_retries(credential, held).await);
             // Whatever `renew` returns, this loop does not spin.
             sleep(schedule::renew_at(Duration::ZERO, 0.0)).await;
         }
@@ -48,7 +49,8 @@ pub async fn keep_fresh<R: Renewable>(subject: &mut R, mut held: Option<Lease>, 
     stop.run_until_cancelled(forever).await;
 }
 
-/// How long a credential lasts, counted on this machine: its clock need not agree with the issuer's.
+/// A lifetime that is counting down: usually a credential's, and sometimes a plain wait. It is measured as time elapsed
+/// on this machine, so this machine's clock need not agree with the issuer's.
 #[derive(Clone, Copy, Debug)]
 pub struct Lease {
     lifetime: Duration,
@@ -81,7 +83,7 @@ impl Lease {
     /// Waits until nothing is left.
     pub async fn run_out(&self) {
         while !self.left().is_zero() {
-            sleep(self.left().min(LONGEST_NAP)).await;
+            sleep(self.left().min(LONGEST_SLEEP)).await;
         }
     }
 
@@ -107,8 +109,9 @@ pub fn time_left(noun: &str, held: Option<Lease>) -> String {
     }
 }
 
-/// Measures by both clocks and believes the one that has gone further. The monotonic clock misses a suspension, and
-/// the wall clock can be set back; a wall clock that jumps ahead costs one early renewal.
+/// Measures elapsed time by the monotonic clock and by the wall clock, and takes the larger. The monotonic clock stops
+/// while the machine is suspended, and the wall clock can be set back. A wall clock that jumps ahead costs only one
+/// early renewal.
 #[derive(Clone, Copy, Debug)]
 pub struct Stopwatch {
     monotonic: Instant,
@@ -126,21 +129,21 @@ impl Stopwatch {
 }
 
 /// Waits until it is time to renew. Returns `false`, early, if the credential stops being good.
-async fn hold<R: Renewable>(subject: &mut R, lease: Lease) -> bool {
+async fn wait_until_due<R: Renewable>(credential: &mut R, lease: Lease) -> bool {
     let due = lease.until_renewal();
-    // Side by side, so that a check which hangs cannot make the renewal late.
+    // The two run concurrently, so that a check which hangs cannot make the renewal late.
     tokio::select! {
         () = due.run_out() => true,
-        () = until_bad(subject) => false,
+        () = until_invalid(credential) => false,
     }
 }
 
-async fn until_bad<R: Renewable>(subject: &mut R) {
+async fn until_invalid<R: Renewable>(credential: &mut R) {
     let Some(every) = R::CHECK_EVERY else { return std::future::pending().await };
     let (mut wait, mut failing) = (every, false);
     loop {
         sleep(wait).await;
-        match subject.is_still_good().await {
+        match credential.is_still_good().await {
             Ok(false) => return,
             Ok(true) => (wait, failing) = (every, false),
             Err(error) => {
@@ -154,10 +157,10 @@ async fn until_bad<R: Renewable>(subject: &mut R) {
     }
 }
 
-async fn insist<R: Renewable>(subject: &mut R, held: Option<Lease>) -> Lease {
+async fn renew_with_retries<R: Renewable>(credential: &mut R, held: Option<Lease>) -> Lease {
     let mut failures = 0u32;
     loop {
-        let error = match subject.renew().await {
+        let error = match credential.renew().await {
             Ok(lease) => {
                 tracing::info!(lifetime = %rounded(lease.lifetime), "renewed the {}", R::NOUN);
                 return lease;
@@ -212,8 +215,8 @@ mod tests {
     #[tokio::test]
     async fn a_check_that_hangs_does_not_hold_up_renewal() {
         let stop = CancellationToken::new();
-        let mut subject = HangingCheck(stop.clone());
-        let renewing = keep_fresh(&mut subject, Some(Lease::new(Duration::from_millis(600))), &stop);
+        let mut credential = HangingCheck(stop.clone());
+        let renewing = keep_fresh(&mut credential, Some(Lease::new(Duration::from_millis(600))), &stop);
         tokio::time::timeout(Duration::from_secs(60), renewing).await.unwrap();
     }
 }

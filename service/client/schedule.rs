@@ -1,29 +1,30 @@
-//! When to renew and when to try again. These are pure functions: `luck` is a random number from 0 to 1.
+//! When to renew and when to try again. These are pure functions: `jitter` is a random number from 0 to 1.
 
 use std::time::Duration;
 
-use crate::support::duration::Span;
+use crate::domain::time::Span;
 
-/// Tokens shrink as their company JWT nears its end, and half of nearly nothing would be a busy loop.
-const SOONEST: Duration = Duration::from_millis(250);
+/// Tokens get shorter as their company JWT nears its end. Without this floor, renewing at half life would become a busy
+/// loop.
+const EARLIEST_RENEWAL: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// A proxy's absurd `Retry-After` must not park a client for days.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(15 * 60);
 
 /// The age at which to renew: 40 to 50% of the lifetime. The jitter only ever brings it forward, so the old credential
-/// outlasts the new one's arrival by half a lifetime, which is what slow readers rely on.
-pub fn renew_at(lifetime: Duration, luck: f64) -> Duration {
-    lifetime.mul_f64(0.4 + 0.1 * luck).max(SOONEST)
+/// still has half its lifetime when the new one arrives. Readers that reload rarely, such as Karmada, rely on that.
+pub fn renew_at(lifetime: Duration, jitter: f64) -> Duration {
+    lifetime.mul_f64(0.4 + 0.1 * jitter).max(EARLIEST_RENEWAL)
 }
 
 /// The wait after the `failures`th failure in a row. It doubles from 1 s to 30 s, shrinks again as the time `left` on
 /// the old credential runs out, and is never shorter than the server asked.
-pub fn retry_in(failures: u32, retry_after: Option<Duration>, left: Duration, luck: f64) -> Duration {
+pub fn retry_in(failures: u32, retry_after: Option<Duration>, left: Duration, jitter: f64) -> Duration {
     let doubled = FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(SLOWEST_RETRY);
     let hurried = if left.is_zero() { doubled } else { doubled.min((left / 4).max(FIRST_RETRY)) };
     let asked = retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
-    hurried.mul_f64(0.5 + 0.5 * luck).max(asked.mul_f64(1.0 + 0.1 * luck))
+    hurried.mul_f64(0.5 + 0.5 * jitter).max(asked.mul_f64(1.0 + 0.1 * jitter))
 }
 
 /// A duration as a message should show it: whole seconds, unless it is under one.
@@ -39,8 +40,8 @@ mod tests {
 
     #[test]
     fn renewal_comes_by_half_life_and_never_in_a_busy_loop() {
-        assert_eq!([0.0, 1.0].map(|luck| renew_at(HOUR, luck).as_secs()), [1440, 1800]);
-        assert_eq!(renew_at(Duration::ZERO, 0.0), SOONEST);
+        assert_eq!([0.0, 1.0].map(|jitter| renew_at(HOUR, jitter).as_secs()), [1440, 1800]);
+        assert_eq!(renew_at(Duration::ZERO, 0.0), EARLIEST_RENEWAL);
     }
 
     #[test]

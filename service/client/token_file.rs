@@ -13,7 +13,7 @@ use super::{
     Client, Issued, Source,
     renewal::{Lease, Renewable},
 };
-use crate::support::files::{self, shown};
+use crate::infra::files::{self, shown};
 
 pub struct TokenFile {
     path: PathBuf,

@@ -1,4 +1,4 @@
-//! Starting up in whatever order the store and the seal appear, and the chores that run from then on.
+//! Starting up in whatever order the store and the seal appear, and the background tasks that run from then on.
 
 use std::{convert::Infallible, path::PathBuf, sync::Arc, time::Duration, time::Instant};
 
@@ -8,11 +8,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Role, Server, key_terms, open_seal};
-use crate::{config::Watch, keys::KeyError, store::StoreError};
+use super::{Role, Server, open_seal, rotation_rules};
+use crate::server::{audiences::Takeovers, config::Watch, keys::KeyError, store::StoreError};
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 const CHECK_KEYS_EVERY: Duration = Duration::from_secs(60);
+const CHECK_WRITES_EVERY: Duration = Duration::from_secs(30);
+const RETRY_WRITES_EVERY: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 /// Where the config came from, and what says to read it again.
@@ -23,14 +25,14 @@ pub struct ConfigSource {
 }
 
 impl Server {
-    /// Ends only on a fault that waiting cannot mend, such as a wrong seal key.
+    /// Ends only on a fault that waiting cannot fix, such as a wrong seal key.
     pub async fn run(self: Arc<Self>, source: ConfigSource) -> Result<Infallible> {
         self.announce_config();
-        self.patiently(async || Ok(self.store.migrate().await?)).await?;
+        self.retry(async || Ok(self.store.migrate().await?)).await?;
         if self.role == Role::Full {
-            self.patiently(async || self.take_up_seal().await).await?;
+            self.retry(async || self.configure_seal().await).await?;
         }
-        // From here on, so that a wrong address of the seal can be mended while the keys are waited for.
+        // From here on, so that a wrong address of the seal can be fixed while the keys are waited for.
         tokio::select! {
             Err(error) = self.load_and_follow() => Err(error),
             () = self.reload_on_change(source) => anyhow::bail!("the config is no longer watched"),
@@ -39,53 +41,93 @@ impl Server {
 
     async fn load_and_follow(&self) -> Result<Infallible> {
         if self.role == Role::Full {
-            self.patiently(async || Ok(self.open_keys().await?)).await?;
-            self.patiently(async || {
-                Ok(self.audiences.survey(&self.store, Some(&self.live_owned().config), self.mirror.epoch()).await?)
-            })
-            .await?;
+            self.retry(async || Ok(self.open_keys().await?)).await?;
+            self.retry(async || Ok(self.load_audiences().await?)).await?;
         }
         tokio::join!(
-            self.follow(),
+            self.poll_store(),
+            self.run_feeds(),
             self.store.listen(|| self.mirror.wake()),
-            self.tend_keys(),
+            self.maintain_keys_forever(),
             self.sweep(),
+            self.write_inventory(),
+            self.sweep_inventory(),
+            self.check_writes_forever(),
             self.announce_ready(),
         );
         anyhow::bail!("the background tasks ended")
     }
 
-    async fn patiently(&self, step: impl AsyncFn() -> Result<()>) -> Result<()> {
+    async fn retry(&self, step: impl AsyncFn() -> Result<()>) -> Result<()> {
         while let Err(error) = step().await {
-            let is_passing = match (error.downcast_ref::<StoreError>(), error.downcast_ref::<KeyError>()) {
+            let is_temporary = match (error.downcast_ref::<StoreError>(), error.downcast_ref::<KeyError>()) {
                 (Some(error), _) => !matches!(error, StoreError::Incompatible(_)),
                 (_, Some(error)) => !error.is_lasting(),
                 _ => false,
             };
-            if !is_passing {
+            if !is_temporary {
                 return Err(error);
             }
             let problem = Some(error.to_string());
             if problem != self.mirror.problem() {
                 tracing::warn!("not ready, and trying again: {error}");
             }
-            self.mirror.end_turn(Instant::now(), problem);
+            self.mirror.record_poll(Instant::now(), problem);
             sleep(RETRY_EVERY).await;
         }
         Ok(())
     }
 
-    /// Asks nothing of the seal yet.
-    async fn take_up_seal(&self) -> Result<()> {
+    /// Makes no call to the seal yet.
+    async fn configure_seal(&self) -> Result<()> {
         let live = self.live_owned();
-        self.keys.reconfigure(Some(open_seal(&live.config, &self.store).await?), key_terms(&live.config));
+        self.keys.reconfigure(Some(open_seal(&live.config, &self.store).await?), rotation_rules(&live.config));
         Ok(())
     }
 
     async fn open_keys(&self) -> Result<(), KeyError> {
-        self.maintain_keys().await?;
+        match self.maintain_keys().await {
+            // A rotation that is due can wait. A fault of the clocks shows in /readyz once the mirror runs.
+            Err(KeyError::Store(error))
+                if (error.forbids_writing() || matches!(error, StoreError::Clock(_)))
+                    && !self.keys.ring().keys().is_empty() => {}
+            outcome => drop(outcome?),
+        }
         self.metrics.seal_up.set(1);
         Ok(())
+    }
+
+    async fn load_audiences(&self) -> Result<(), StoreError> {
+        let (live, epoch) = (self.live_owned(), self.mirror.epoch());
+        match self.audiences.load_all(&self.store, &live.config, Takeovers::Make, epoch).await {
+            // An audience that the config gives to another target is then taken at that target's first exchange.
+            Err(error) if error.forbids_writing() => {
+                self.audiences.load_all(&self.store, &live.config, Takeovers::Skip, epoch).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// A replica that cannot write stays ready, because reviews still work and every replica would drop out at once.
+    /// So the log and a metric must say it.
+    async fn check_writes_forever(&self) {
+        if self.role != Role::Full {
+            return;
+        }
+        let mut earlier = None;
+        loop {
+            let problem = self.store.check_writable().await.err().map(|error| error.to_string());
+            self.metrics.database_writable.set(i64::from(problem.is_none()));
+            match &problem {
+                _ if problem == earlier => {}
+                Some(problem) => tracing::warn!(
+                    "cannot revoke, rotate keys, give an audience its first token or accept a singleUse JWT: {problem}"
+                ),
+                None => tracing::info!("the database takes writes again"),
+            }
+            sleep(if problem.is_some() { RETRY_WRITES_EVERY } else { CHECK_WRITES_EVERY }).await;
+            earlier = problem;
+        }
     }
 
     async fn maintain_keys(&self) -> Result<i64, KeyError> {
@@ -96,27 +138,31 @@ impl Server {
         due_in
     }
 
-    async fn announce_ready(&self) {
-        while self.mirror.age().is_none() {
+    pub(super) async fn announce_ready(&self) {
+        while self.snapshot(&self.live().config).is_err() {
             sleep(Duration::from_millis(20)).await;
         }
         self.warn_of_orphaned_blocks();
         tracing::info!(revocations = self.mirror.peek(|index| index.size()), "ready");
     }
 
-    async fn tend_keys(&self) {
+    async fn maintain_keys_forever(&self) {
         if self.role != Role::Full {
             return;
         }
+        let mut earlier = None;
         loop {
             let due_in = match self.maintain_keys().await {
                 Ok(seconds) => Duration::from_secs(seconds.max(1) as u64),
                 Err(error) => {
-                    tracing::warn!("cannot look after the keys; those in memory stay in use: {error}");
-                    sleep(Duration::from_secs(2)).await;
+                    if earlier.replace(error.to_string()) != earlier {
+                        tracing::warn!("cannot look after the keys; those in memory stay in use: {error}");
+                    }
+                    sleep(RETRY_WRITES_EVERY).await;
                     continue;
                 }
             };
+            earlier = None;
             // The seal may take long or be away, and rotation must not wait for it.
             let pause = due_in.min(CHECK_KEYS_EVERY) + Duration::from_millis(fastrand::u64(..250));
             let rest = timeout(pause, self.keys_due.notified());
@@ -135,7 +181,7 @@ impl Server {
         }
     }
 
-    async fn sweep(&self) {
+    pub(super) async fn sweep(&self) {
         loop {
             if self.role == Role::Full
                 && let Err(error) = self.store.sweep().await
@@ -143,7 +189,7 @@ impl Server {
                 tracing::warn!("cannot sweep old revocations: {error}");
             }
             sleep(SWEEP_EVERY.mul_f64(0.5 + fastrand::f64())).await;
-            self.mirror.sweep();
+            self.mirror.sweep(&self.store.clocks);
         }
     }
 }

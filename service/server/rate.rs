@@ -1,11 +1,11 @@
 //! Rate limits: shared through Redis while it answers, and kept by each replica otherwise.
 //!
-//! Both use the generic cell rate algorithm. A bucket is one number, the time at which it is empty again; a request
-//! fits if adding its share leaves that no more than one period away. The period is part of a bucket's name, or one that
-//! was filled at 3/h would stay shut for an hour after a reload to 100/s.
+//! The script for Redis is the algorithm of [`Buckets`]. The period is part of a bucket's name, or one that was filled
+//! at 3/h would stay shut for an hour after a reload to 100/s.
 
 use std::{
-    hash::{BuildHasher, RandomState},
+    error::Error,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -13,17 +13,27 @@ use anyhow::{Result, anyhow};
 use aws_lc_rs::digest;
 use parking_lot::Mutex;
 use redis::{
-    Script,
+    Client, RedisError, RedisResult, Script,
     aio::{ConnectionManager, ConnectionManagerConfig},
 };
 use tokio::time::timeout;
 
-use crate::config::values::{Rate, SecretUrl};
+use crate::{
+    infra::{
+        buckets::{Buckets, Limit},
+        net::tls,
+    },
+    server::{
+        config::values::{Rate, SecretUrl},
+        fair_queue::Tenant,
+    },
+};
 
 const REDIS_TIMEOUT: Duration = Duration::from_millis(250);
+const REDIS_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a failure, how long exchanges go without asking Redis, so that they do not each wait for it.
-const REDIS_REST: Duration = Duration::from_secs(1);
-const MOST_BUCKETS: usize = 400_000;
+const REDIS_BACKOFF: Duration = Duration::from_secs(1);
+const MOST_BUCKETS: usize = 200_000;
 
 const SCRIPT: &str = r"
 local time = redis.call('TIME')
@@ -34,119 +44,146 @@ if wait > 0 then return wait end
 redis.call('SET', KEYS[1], string.format('%.0f', empty), 'PX', math.ceil((empty - now) / 1000))
 return 0";
 
-/// A trust, a subject and a target's namespace.
-pub type Bucket<'a> = [&'a str; 3];
-
 pub struct Limiter {
     redis: Option<Redis>,
-    local: Mutex<Local>,
-    hasher: RandomState,
-    started: Instant,
+    local: Buckets,
 }
 
 struct Redis {
-    connection: ConnectionManager,
+    client: Client,
     script: Script,
-    failed_at: Mutex<Option<Instant>>,
+    state: Mutex<State>,
 }
 
-#[derive(Default)]
-struct Local {
-    empty_at: foldhash::HashMap<u64, Duration>,
-    tidy_at: usize,
+struct State {
+    connection: ConnectionManager,
+    connected_at: Instant,
+    failed_at: Option<Instant>,
+    /// Whether the log has given a cause for this outage. A timeout is none: the real one may come with the next call.
+    is_explained: bool,
+    /// A key that a node of a Redis Cluster said is on another node.
+    moved_key: Option<String>,
 }
 
 impl Limiter {
     pub fn new(redis: Option<&SecretUrl>) -> Result<Self> {
-        let connect = |url: &SecretUrl| {
-            let config = ConnectionManagerConfig::new()
-                .set_number_of_retries(0)
-                .set_connection_timeout(Some(Duration::from_secs(2)));
-            let connection = redis::Client::open(url.0.as_str())
-                .and_then(|client| ConnectionManager::new_lazy_with_config(client, config));
-            let connection = connection.map_err(|_| anyhow!("redis: the URL cannot be used"))?;
-            anyhow::Ok(Redis { connection, script: Script::new(SCRIPT), failed_at: Mutex::default() })
-        };
-        Ok(Self {
-            redis: redis.map(connect).transpose()?,
-            local: Mutex::default(),
-            hasher: RandomState::new(),
-            started: Instant::now(),
-        })
+        let redis = redis.map(Redis::new).transpose().map_err(|_| anyhow!("redis: the URL cannot be used"))?;
+        Ok(Self { redis, local: Buckets::new(MOST_BUCKETS) })
     }
 
     /// Counts one exchange, or says how long to wait.
-    pub async fn admit(&self, rate: Rate, bucket: Bucket<'_>) -> Result<(), Duration> {
+    pub async fn admit(&self, rate: Rate, tenant: Tenant<'_>) -> Result<(), Duration> {
         let shared = match &self.redis {
-            Some(redis) => Box::pin(redis.wait(rate, bucket)).await,
+            Some(redis) => Box::pin(redis.wait(rate, tenant)).await,
             None => None,
         };
-        let wait = shared.unwrap_or_else(|| {
-            self.local.lock().wait(rate, self.hasher.hash_one((bucket, rate.period)), self.started.elapsed())
-        });
-        if wait.is_zero() { Ok(()) } else { Err(wait) }
+        match shared {
+            Some(Duration::ZERO) => Ok(()),
+            Some(wait) => Err(wait),
+            None => {
+                let key = self.local.key((tenant.trust, tenant.subject, rate.period), tenant.namespace);
+                self.local.take(&[(key, Limit { count: rate.count, period: rate.period })])
+            }
+        }
     }
 
     /// Whether Redis answered when it was last asked; `None` without Redis.
     pub fn is_redis_up(&self) -> Option<bool> {
-        self.redis.as_ref().map(|redis| redis.failed_at.lock().is_none())
+        self.redis.as_ref().map(|redis| redis.state.lock().failed_at.is_none())
     }
 }
 
 impl Redis {
-    async fn wait(&self, rate: Rate, bucket: Bucket<'_>) -> Option<Duration> {
-        if self.failed_at.lock().is_some_and(|failed| failed.elapsed() < REDIS_REST) {
-            return None;
-        }
-        // Hashed, so that Redis learns no names and a long subject costs it nothing.
-        let name = digest::digest(&digest::SHA256, bucket.join("\0").as_bytes());
-        let period = rate.period.as_micros() as u64;
-        let mut call = self.script.key(format!("brevet:rate:1:{period}:{}", hex::encode(&name.as_ref()[..16])));
-        let share = (rate.period / rate.count).as_micros().max(1) as u64;
-        call.arg(share).arg(period);
-        let answer = match timeout(REDIS_TIMEOUT, call.invoke_async::<u64>(&mut self.connection.clone())).await {
-            Ok(answer) => answer.map_err(|error| error.to_string()),
-            Err(_) => Err("no answer in 250 ms".to_owned()),
+    fn new(url: &SecretUrl) -> RedisResult<Self> {
+        let client = Client::open(url.0.as_str())?;
+        let state = State {
+            connection: connect(&client)?,
+            connected_at: Instant::now(),
+            failed_at: None,
+            is_explained: false,
+            moved_key: None,
         };
-        let had_failed = std::mem::replace(&mut *self.failed_at.lock(), answer.is_err().then(Instant::now)).is_some();
-        match (&answer, had_failed) {
-            (Err(why), false) => tracing::warn!("Redis failed, so each replica keeps its own rate limits: {why}"),
-            (Ok(_), true) => tracing::info!("Redis is back, and rate limits are shared again"),
-            _ => {}
-        }
-        answer.ok().map(Duration::from_micros)
+        Ok(Self { client, script: Script::new(SCRIPT), state: Mutex::new(state) })
     }
-}
 
-impl Local {
-    fn wait(&mut self, rate: Rate, bucket: u64, now: Duration) -> Duration {
-        if self.empty_at.len() >= self.tidy_at {
-            self.empty_at.retain(|_, empty_at| *empty_at > now);
-            // That many subjects at once is no single one's flood, and forgetting only lets each burst again.
-            if self.empty_at.len() >= MOST_BUCKETS / 2 {
-                self.empty_at.clear();
+    async fn wait(&self, rate: Rate, tenant: Tenant<'_>) -> Option<Duration> {
+        let (mut connection, moved_key) = {
+            let state = self.state.lock();
+            if state.failed_at.is_some_and(|failed| failed.elapsed() < REDIS_BACKOFF) {
+                return None;
             }
-            self.tidy_at = (2 * self.empty_at.len()).max(1024);
+            (state.connection.clone(), state.moved_key.clone())
+        };
+        // Hashed, so that Redis learns no names and a long subject costs it nothing.
+        let name =
+            digest::digest(&digest::SHA256, [tenant.trust, tenant.subject, tenant.namespace].join("\0").as_bytes());
+        let period = rate.period.as_micros() as u64;
+        let key = format!("brevet:rate:1:{period}:{}", hex::encode(&name.as_ref()[..16]));
+        let share = (rate.period / rate.count).as_micros().max(1) as u64;
+        let call = async {
+            // A node of a cluster answers for some keys. Without this, Redis would seem to come and go by the second.
+            if let Some(moved_key) = &moved_key {
+                redis::cmd("GET").arg(moved_key).exec_async(&mut connection).await?;
+            }
+            self.script.key(&key).arg(share).arg(period).invoke_async::<u64>(&mut connection).await
+        };
+        match timeout(REDIS_TIMEOUT, call).await {
+            Ok(Ok(wait)) => {
+                self.note_success();
+                return Some(Duration::from_micros(wait));
+            }
+            Ok(Err(error)) => self.note_failure(Some(&error), key),
+            Err(_) => self.note_failure(None, key),
         }
-        let empty_at = self.empty_at.entry(bucket).or_default();
-        let next = now.max(*empty_at) + rate.period / rate.count;
-        let wait = next.saturating_sub(now + rate.period);
-        if wait.is_zero() {
-            *empty_at = next;
+        None
+    }
+
+    fn note_success(&self) {
+        let mut state = self.state.lock();
+        // An answer that was on its way when another call failed does not show that the fault has passed.
+        if state.failed_at.take_if(|failed| failed.elapsed() >= REDIS_BACKOFF).is_some() {
+            (state.is_explained, state.moved_key) = (false, None);
+            tracing::info!("Redis is back, and rate limits are shared again");
         }
-        wait
+    }
+
+    /// `error` is `None` if no answer came in time.
+    fn note_failure(&self, error: Option<&RedisError>, key: String) {
+        let mut state = self.state.lock();
+        let code = error.and_then(RedisError::code);
+        let is_new_cluster = code == Some("MOVED") && state.moved_key.is_none();
+        if is_new_cluster {
+            state.moved_key = Some(key);
+        }
+        let is_first_cause = error.is_some() && !std::mem::replace(&mut state.is_explained, true);
+        if state.failed_at.replace(Instant::now()).is_none() || is_first_cause || is_new_cluster {
+            let why = match code {
+                Some("MOVED") => {
+                    "it is a Redis Cluster, which Brevet cannot use: give it a Redis with one primary".into()
+                }
+                Some("READONLY") => "it is a read-only replica: the URL must lead to the primary".into(),
+                _ => error.map_or("no answer in 250 ms".to_owned(), describe),
+            };
+            tracing::warn!("Redis failed, so each replica keeps its own rate limits: {why}");
+        }
+        // A failover may leave the connection open, to what is now a replica or to nothing. Only a new one finds the
+        // new primary. A young connection that is silent is kept, since it may still be in its handshake.
+        if (code.is_some() || state.connected_at.elapsed() >= REDIS_CONNECT_TIMEOUT * 2)
+            && let Ok(connection) = connect(&self.client)
+        {
+            (state.connection, state.connected_at) = (connection, Instant::now());
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn describe(error: &RedisError) -> String {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+    cause.and_then(|cause| tls::describe(&**cause, "SSL_CERT_FILE")).unwrap_or_else(|| error.to_string())
+}
 
-    #[test]
-    fn a_full_burst_passes_and_then_one_for_each_share_of_the_period() {
-        let (rate, mut local) = (Rate { count: 4, period: Duration::from_secs(1) }, Local::default());
-        let mut wait = |bucket, millis| local.wait(rate, bucket, Duration::from_millis(millis)).as_millis();
-        assert_eq!([0; 5].map(|at| wait(1, at)), [0, 0, 0, 0, 250]);
-        assert_eq!([wait(2, 0), wait(1, 100), wait(1, 250), wait(1, 250)], [0, 150, 0, 250]);
-    }
+/// It connects at its first use, and again whenever the connection is closed.
+fn connect(client: &Client) -> RedisResult<ConnectionManager> {
+    let config =
+        ConnectionManagerConfig::new().set_number_of_retries(0).set_connection_timeout(Some(REDIS_CONNECT_TIMEOUT));
+    ConnectionManager::new_lazy_with_config(client.clone(), config)
 }

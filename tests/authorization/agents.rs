@@ -24,9 +24,7 @@ pub async fn an_agent_with_no_rbac_does_its_own_work(plane: &Plane) {
         [("member1", plane.agent_by_token("member1").await), ("member10", plane.agent_by_certificate("member10"))]
     {
         until("Works to be served", async || agent.get(&works(cluster)).await.status == 200).await;
-        let work = json!({"apiVersion": "work.karmada.io/v1alpha1", "kind": "Work", "metadata": {"name": "w"}});
-        let work = agent.send("POST", &works(cluster), work).await.expect(201);
-        agent.send("PUT", &format!("{}/w/status", works(cluster)), work).await.expect(200);
+        super::works::an_agent_reports_slices_and_lets_works_go(plane, &agent, cluster).await;
         for name in [cluster.to_owned(), format!("{cluster}-impersonator")] {
             agent.send("POST", SECRETS, named(&name)).await.expect(201);
             agent.send("PATCH", &format!("{SECRETS}/{name}"), json!({"stringData": {"token": "t"}})).await.expect(200);
@@ -128,7 +126,7 @@ pub async fn the_rbac_generator_is_left_to_rbac(plane: &Plane) {
     generator.send("POST", SECRETS, named("anything")).await.expect(201);
 }
 
-fn works(cluster: &str) -> String {
+pub fn works(cluster: &str) -> String {
     format!("/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-{cluster}/works")
 }
 

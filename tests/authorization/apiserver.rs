@@ -31,6 +31,7 @@ async fn by_flags_agents_and_tenants_are_confined_and_an_outage_stops_agents() {
     .await;
     agents::every_recorded_request_is_allowed(&plane).await;
     agents::an_agent_with_no_rbac_does_its_own_work(&plane).await;
+    super::works::an_agent_writes_no_other_work(&plane).await;
     agents::an_agent_reaches_nothing_of_anothers_even_as_cluster_admin(&plane).await;
     agents::an_agent_gets_only_its_own_certificate(&plane).await;
     agents::the_rbac_generator_is_left_to_rbac(&plane).await;

@@ -4,5 +4,6 @@ mod agents;
 mod apiserver;
 mod explain;
 mod protocol;
-mod rig;
+pub mod rig;
 mod tenants;
+pub mod works;

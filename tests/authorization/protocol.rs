@@ -83,7 +83,7 @@ async fn a_tokens_group_alone_passes_only_where_karmadas_proxy_brings_it() {
 #[tokio::test]
 async fn registering_and_grants_are_the_operators_to_give() {
     let grants = rig::from_manual("agentGrants:");
-    let (_idp, brevet) = start(brevet::support::yaml::parse(grants.as_bytes()).unwrap()).await;
+    let (_idp, brevet) = start(brevet::infra::yaml::parse(grants.as_bytes()).unwrap()).await;
     let agent = by_certificate("member1");
     for request in rig::recorded_requests() {
         let (answer, asked) = (ask(&brevet, &agent, &request).await, &request["resourceAttributes"]);

@@ -51,7 +51,7 @@ async fn each_refusal_is_a_denial_with_its_reason(cluster: &Cluster) {
         assert_eq!(cluster.refusal(name, "Denied").await, reason, "{name}");
         approver.process.audited("csr.denied", |line| line["name"] == name && line["reason"] == reason).await;
     }
-    // Kubernetes itself refuses to file a request for the masters with this signer, as Go reads them.
+    // Kubernetes itself refuses to file a request for `system:masters` with this signer, as Go reads them.
     for (name, mut spec, reason) in cases::refused() {
         if !["masters", "masters-second", "masters-bmp"].contains(&name) {
             spec["signerName"] = BUILT_IN.into();

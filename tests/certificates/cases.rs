@@ -1,7 +1,7 @@
 //! Requests that the default rule must refuse, and unusual ones that it must permit.
 
 use base64::prelude::*;
-use brevet::cert::der::{self, Draft, OCTET_STRING, OID, SEQUENCE, SET, UTF8_STRING, encode};
+use brevet::domain::certificates::der::{self, Draft, OCTET_STRING, OID, SEQUENCE, SET, UTF8_STRING, encode};
 use rcgen::{CertificateParams, KeyPair};
 use serde_json::{Value, json};
 
@@ -22,7 +22,7 @@ pub fn good() -> Value {
     subject(&[&[text(CN, "app")]])
 }
 
-/// Those that an apiserver lets anyone file.
+/// Bad requests that an apiserver accepts, so that the approver has to refuse them.
 pub fn refused() -> Vec<Case> {
     let named = |kind, name| subject(&[&[text(kind, name)]]);
     let extended = |kind, value: &[u8]| attributes(&[extensions(&[&[extension(kind, value)]])]);
@@ -70,12 +70,12 @@ pub fn refused() -> Vec<Case> {
     ]
 }
 
-/// Those that Go reads and we do not, so that no rule is asked.
+/// Requests that Go's parser reads and ours does not, so that no rule is evaluated.
 pub fn unreadable() -> Vec<Case> {
     vec![("two-blocks", from_pem(&include_str!("requests/p384.csr").repeat(2)), "Malformed")]
 }
 
-/// Those that an apiserver refuses by itself.
+/// Bad requests that an apiserver refuses by itself.
 pub fn unfileable() -> Vec<Case> {
     let mut forged = request(&[&[text(CN, "app")]], &[]);
     *forged.last_mut().unwrap() ^= 1;

@@ -24,7 +24,7 @@ pub struct Rules {
 }
 
 impl Default for Rules {
-    /// One rule, `apps`, that says little: [`REQUESTER`] may have any name but a URI, from either signer.
+    /// One permissive rule, `apps`: [`REQUESTER`] may have any name but a URI, from either signer.
     fn default() -> Self {
         let (folder, ca) = (Folder::default(), Ca::new("workload"));
         folder.write("ca.crt", &ca.cert_pem);

@@ -29,7 +29,7 @@ async fn etcd_keeps_taking_writes_while_every_certificate_is_replaced() {
         until("a first write", async || member.put(client, "first").await.is_ok()).await;
     }
 
-    // With kept keys no handshake may fail. With new ones, one that straddles a renewal is made again.
+    // With --keep-key no handshake may fail. Without it, a handshake that overlaps a renewal is retried.
     let mut written = 0;
     for keeps_keys in [true, false] {
         if !keeps_keys {

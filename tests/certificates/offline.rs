@@ -24,7 +24,7 @@ async fn explain(rules: &Rules, mut spec: Value) -> (String, Value) {
 }
 
 #[tokio::test]
-async fn a_rule_that_says_little_still_refuses_all_that_is_unsafe() {
+async fn a_permissive_rule_still_refuses_all_that_is_unsafe() {
     let rules = Rules::default();
     for (name, spec, reason) in [cases::refused(), cases::unreadable(), cases::unfileable()].concat() {
         assert_eq!(explain(&rules, spec).await, ("denied".to_owned(), json!(reason)), "{name}");
@@ -35,7 +35,7 @@ async fn a_rule_that_says_little_still_refuses_all_that_is_unsafe() {
 }
 
 #[tokio::test]
-async fn a_pattern_opens_system_names_but_never_the_masters() {
+async fn a_pattern_allows_system_names_but_never_system_masters() {
     let rules = Rules::default().set("allowSystemNames", ["system:node:*", "system:m*", "system:karmada:*"]);
     assert_eq!(explain(&rules, cases::named("CN", "system:node:a")).await.0, "approved");
     assert_eq!(explain(&rules, cases::named("O", "system:nodes")).await.1, "SystemName");
@@ -44,7 +44,7 @@ async fn a_pattern_opens_system_names_but_never_the_masters() {
 }
 
 #[tokio::test]
-async fn either_mark_of_a_token_needs_the_rules_consent() {
+async fn a_requester_with_a_tokens_extras_or_groups_needs_allow_token_requesters() {
     let (strict, lenient) = (Rules::default(), Rules::default().set("allowTokenRequesters", true));
     for spec in [
         cases::with("extra", json!({"brevet.dev/target": ["a/b"]})),
@@ -64,6 +64,20 @@ async fn the_first_rule_that_matches_decides_and_a_failing_one_does_not_match() 
     let long = cases::with("expirationSeconds", json!(601));
     assert_eq!(explain(&rules, long.clone()).await.1, "Lifetime");
     assert_eq!(explain(&rules.set("when", "requester.extra['missing'][0] != 'a'"), long).await.0, "approved");
+}
+
+#[tokio::test]
+async fn a_requester_cannot_get_past_a_strict_rule_by_making_it_costly() {
+    let mut rules = Rules::default();
+    let broad = rules.config["rules"][0].clone();
+    rules.config["rules"] = json!([broad, broad]);
+    let when = "requester.groups.all(a, requester.groups.all(b, true))";
+    let rules = rules.set("name", "strict").set("maxLifetime", "10m").set("when", when);
+    for (groups, reason) in [(2, "Lifetime"), (500, "TooCostly")] {
+        let mut long = cases::with("expirationSeconds", json!(601));
+        long["groups"] = json!(vec!["group"; groups]);
+        assert_eq!(explain(&rules, long).await, ("denied".to_owned(), json!(reason)));
+    }
 }
 
 #[tokio::test]

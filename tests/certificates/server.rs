@@ -19,11 +19,15 @@ async fn certificates_work_with_the_server() {
     let idp = Idp::start().await;
     let server = Setup::new(&idp).start().await;
     let cluster = Cluster::start(&server.apiserver_flags("karmada")).await;
-    a_token_buys_a_certificate_only_where_the_rule_says_so(&cluster, &server, &idp).await;
+    a_token_is_exchanged_for_a_certificate_only_where_the_rule_says_so(&cluster, &server, &idp).await;
     the_server_takes_up_a_renewed_certificate_with_no_failed_request(&cluster, &idp).await;
 }
 
-async fn a_token_buys_a_certificate_only_where_the_rule_says_so(cluster: &Cluster, server: &Brevet, idp: &Idp) {
+async fn a_token_is_exchanged_for_a_certificate_only_where_the_rule_says_so(
+    cluster: &Cluster,
+    server: &Brevet,
+    idp: &Idp,
+) {
     let token = server.token(&idp.jwt(json!({"sub": "ci", "groups": ["team-a"]})), "team-a/deployer").await;
     bind(&cluster.apiserver, "corp:ci", "brevet-cert").await;
     let review = json!({"spec": {"resourceAttributes":

@@ -40,7 +40,8 @@ async fn a_member_is_reached_without_a_break_and_a_leak_takes_one_command() {
     assert_eq!(value(&secrets.get("member1").await, "caBundle").unwrap(), member.ca.cert_pem);
 }
 
-/// Like Karmada, it keeps a token for a while and does not trim it. Unlike Karmada, it forgives no failure.
+/// Like Karmada, it keeps a token for a while and does not trim it. Unlike Karmada, it treats any failed request as an
+/// error.
 async fn requests_and_a_watch_go_on_across_rotations(secrets: &Namespace<'_>, member: &Apiserver) {
     let mut token = secrets.next_token("member1", &member.admin_token).await;
     let watch = member.http.get(format!("{}{CONFIG_MAPS}?watch=true", member.url)).bearer_auth(&token);

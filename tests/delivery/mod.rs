@@ -1,10 +1,11 @@
 //! Getting tokens to where they are used: `brevet token`, `brevet credential` and `brevet projector`.
 
 mod credential;
+mod github;
 mod karmada;
 mod projector;
 mod races;
-mod secrets;
+pub mod secrets;
 mod sources;
 mod token;
 mod watch;

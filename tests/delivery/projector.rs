@@ -10,7 +10,9 @@ use super::{
     races,
     secrets::{Namespace, Projector, control_plane, rule, value},
 };
-use crate::harness::{Answer, Apiserver, Brevet, Idp, Setup, assert_contains, claims_of, eventually, until};
+use crate::harness::{
+    Answer, Apiserver, Brevet, Idp, Setup, assert_contains, claims_of, eventually, idp::LARGE_TOKEN_GROUPS, until,
+};
 
 pub struct World {
     pub idp: Idp,
@@ -24,7 +26,9 @@ fn setup(idp: &Idp) -> Setup {
     (azure["audience"], azure["algorithm"]) = ("'api://AzureADTokenExchange'".into(), "RS256".into());
     let mut shared = rule("shared", &["*/shared"], "15m");
     shared["username"] = "'everyone'".into();
-    let rules = json!([rule("long", &["*/long*"], "15m"), rule("short", &["*/short*"], "4s"), azure, shared]);
+    let mut large = rule("large", &["*/long-token"], "15m");
+    large["groups"] = LARGE_TOKEN_GROUPS.into();
+    let rules = json!([large, rule("long", &["*/long*"], "15m"), rule("short", &["*/short*"], "4s"), azure, shared]);
     let clusters =
         json!([{"name": "west", "accepts": ["*/long*", "*/short*"]}, {"name": "east", "accepts": ["*/long-east"]}]);
     Setup::new(idp).set("rules", rules).set("clusters", clusters)
@@ -41,6 +45,7 @@ async fn the_projector_keeps_secrets_filled_under_its_least_rbac() {
         secrets_that_cannot_be_filled_say_why_and_hold_up_no_other(world).boxed_local(),
         renewal_stops_when_the_label_or_the_secret_goes(world).boxed_local(),
         an_outage_loses_nothing_and_is_not_hammered(world).boxed_local(),
+        a_token_of_nearly_48_kib_is_written(world).boxed_local(),
         a_cloud_token_verifies_from_discovery_alone(world).boxed_local(),
         a_broken_source_is_not_run_once_for_each_secret(world).boxed_local(),
         missing_rights_show_in_readiness(world).boxed_local(),
@@ -177,12 +182,23 @@ async fn an_outage_loses_nothing_and_is_not_hammered(World { idp, cluster, .. }:
     let during = namespace.get("long").await;
     assert_contains(&namespace.event("long", "Expired").await, "cannot reach");
     assert_contains(&projector.process.stderr(), "; the old token has ");
-    // Retries hurry while the token runs out, but never to more than two a second.
+    // Retries get more frequent as the token runs out, but never to more than two a second.
     assert!(projector.renewals("unavailable").await as f64 <= 2.0 * started.elapsed().as_secs_f64() + 1.0);
     assert_eq!(projector.metric("expired_secrets").await, 1);
     assert_eq!(namespace.get("long").await, during);
     server.restart().await;
     namespace.next_token("long", &value(&during, "token").unwrap()).await;
+    projector.until_fresh(1).await;
+}
+
+async fn a_token_of_nearly_48_kib_is_written(World { idp, server, cluster }: &World) {
+    let namespace = Namespace::new(cluster, "large").await;
+    namespace.add("long-token", json!({})).await;
+    let jwt = server.setup.folder.write("large-jwt", idp.jwt_for_large_token("projector"));
+    let flags = ["--kubeconfig", &namespace.kubeconfig(), "--namespace", "large", "--from-file", &jwt];
+    let projector = Projector::start(idp, server, &flags).await;
+    let token = namespace.next_token("long-token", "").await;
+    assert!(token.len() > 47 << 10 && server.accepts("west", &token).await);
     projector.until_fresh(1).await;
 }
 
@@ -263,7 +279,8 @@ async fn a_user_name_in_two_namespaces_is_warned_of(World { idp, server, cluster
     until("the warning to clear", async || projector.metric("shared_usernames").await == 0).await;
 }
 
-/// No more attempts than waits that start at half a second and double allow, however slow the machine.
+/// Asserts that retries back off. There may be no more attempts than fit between waits that start at half a second and
+/// double, however slow the machine is.
 #[track_caller]
 pub fn assert_backs_off(attempts: usize, since: Instant) {
     let seconds = since.elapsed().as_secs_f64();

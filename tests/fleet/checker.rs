@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::drill::history::{Bounds, History, Review, Revocation, Scope, Span, Token, Trouble};
+use super::drill::{
+    history::{Bounds, History, Review, Revocation, Scope, Span, Token, Trouble},
+    inventory::{Tally, tally},
+};
 
 /// Replica 0 issues a token at `issued` and acknowledges a revocation of its team at 1000 ms; replica 2 is cut off.
 fn findings(issued: u64, (replica, at, accepted): (usize, u64, bool), is_stored: bool) -> [usize; 3] {
@@ -51,4 +54,12 @@ fn only_trouble_at_that_replica_and_time_excuses_a_503() {
     };
     let unexcused: Vec<_> = history.unexcused_outages().collect();
     assert_eq!(unexcused, ["replica 1 was well, and gave 503 at 2", "replica 0 was well, and gave 503 at 4"]);
+}
+
+#[test]
+fn a_token_with_no_row_is_excused_only_by_a_gap() {
+    let tokens =
+        [("kept", 5), ("before", 8), ("inside", 15), ("after", 21)].map(|(id, at)| (id.to_owned(), at, at + 1));
+    let found = tally(&tokens, &["kept".to_owned()].into(), &[(10, 20)]);
+    assert_eq!(found, Tally { promised: 3, broken: vec!["before".into(), "after".into()], admitted_missing: 1 });
 }

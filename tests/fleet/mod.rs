@@ -1,11 +1,16 @@
 //! Several replicas, rotation, reloads and faults.
 
 mod checker;
+mod clocks;
 mod connections;
+mod database;
 #[path = "../../loadtest/drill/mod.rs"]
 mod drill;
+mod floods;
+mod hangs;
 mod outages;
 mod pressure;
+mod redis;
 mod reloads;
 mod replicas;
 
@@ -23,5 +28,5 @@ async fn start_replicas<const N: usize>(setup: &Setup) -> [Brevet; N] {
 #[tokio::test]
 #[ignore = "needs Postgres and Redis: tests/run"]
 async fn the_fault_drill_finds_no_broken_promise() {
-    drill::run(drill::Args { rounds: 1, seed: 1, untimed: true, pgbouncer: false, binary: None }).await;
+    drill::run(drill::Args { rounds: 1, answers: 0, seed: 1, untimed: true, pgbouncer: false, binary: None }).await;
 }

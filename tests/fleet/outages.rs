@@ -78,7 +78,7 @@ async fn a_replica_that_has_missed_a_lift_does_not_take_a_new_token_for_dead() {
     revoke(&new).await.says(503, "may still work");
 }
 
-async fn granted(replicas: &[&Brevet], idp: &Idp, subject: &str, target: &str) -> usize {
+pub async fn granted(replicas: &[&Brevet], idp: &Idp, subject: &str, target: &str) -> usize {
     let (jwt, mut granted) = (idp.jwt(json!({"sub": subject, "groups": ["team-a", "team-b"]})), 0);
     for replica in replicas.iter().cycle().take(10) {
         let answer = replica.exchange(&jwt, target).await;

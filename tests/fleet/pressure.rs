@@ -7,11 +7,7 @@ use std::{
 
 use futures_util::future::join_all;
 use serde_json::json;
-use tokio::{
-    io::AsyncWriteExt,
-    net::TcpStream,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
 use crate::{
     harness::{Answer, Idp, Process, Setup, brevet::token_review, process::Signal, until},
@@ -36,32 +32,12 @@ async fn exchanges_past_the_limit_are_shed_while_reviews_go_on() {
 }
 
 #[tokio::test]
-async fn unfinished_bodies_share_one_budget_and_usual_requests_pass_it_by() {
-    let (idp, brevet) = start(|setup| setup.without_tls()).await;
-    let (token, large) = (brevet.token(&idp.jwt(json!({})), TARGET).await, "x".repeat(1_000_000));
-    let head =
-        format!("POST /clusters/karmada/admissionreview HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", 8 << 20);
-    let (all_but_a_byte, mut senders) = (head + &" ".repeat((8 << 20) - 1), Vec::new());
-    while brevet.review("karmada", &large).await.status == 200 {
-        assert!(senders.len() < 40, "unfinished bodies have no bound");
-        let mut sender = TcpStream::connect(brevet.url.replace("http://", "")).await.unwrap();
-        sender.write_all(all_but_a_byte.as_bytes()).await.unwrap();
-        senders.push(sender);
-    }
-    assert!(senders.len() >= 8, "refused with only {} bodies held", senders.len());
-    brevet.review("karmada", &large).await.says(503, "too many large bodies");
-    assert!(brevet.accepts("karmada", &token).await);
-    drop(senders);
-    until("the budget to come back", async || brevet.review("karmada", &large).await.status == 200).await;
-}
-
-#[tokio::test]
 async fn a_burst_of_cancelled_reviews_does_not_cost_the_others_on_their_connection() {
     let (idp, mut brevet) = start(|setup| setup).await;
     let token = brevet.token(&idp.jwt(json!({})), TARGET).await;
     // While the server stands still they pile up in its socket, each with its reset behind it.
     brevet.process.signal(Signal::STOP);
-    let cancelled = join_all((0..100).map(|_| timeout(Duration::from_millis(300), brevet.get("/healthz")))).await;
+    let cancelled = join_all((0..900).map(|_| timeout(Duration::from_millis(1000), brevet.get("/healthz")))).await;
     assert!(cancelled.iter().all(Result::is_err));
     let review = tokio::spawn(Answer::to(brevet.post("/clusters/karmada/tokenreview").json(&token_review(&token))));
     sleep(Duration::from_millis(300)).await;

@@ -29,7 +29,10 @@ fn may(group: &str, resource: &str, names: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": [resource], "resourceNames": names, "verbs": ["impersonate"]})
 }
 
-pub async fn a_caller_without_the_right_cannot_impersonate_by_any_spelling((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn a_caller_without_the_right_cannot_impersonate_by_any_spelling() {
+    let (rig, gate) = &Rig::with_gate().await;
     let token = rig.sts.token("plain").await;
     let title_case = http_client(Some(&gate.ca.cert_pem)).http1_only().http1_title_case_headers().build().unwrap();
     let (user, group) = ("impersonate-user", "impersonate-group");
@@ -72,7 +75,10 @@ pub async fn a_caller_without_the_right_cannot_impersonate_by_any_spelling((rig,
         .await;
 }
 
-pub async fn each_part_of_an_identity_needs_its_own_right((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn each_part_of_an_identity_needs_its_own_right() {
+    let (rig, gate) = &Rig::with_gate().await;
     let authentication = "authentication.k8s.io";
     let rules = json!([
         may("", "users", &["alice", "system:serviceaccount:team-b:default"]),
@@ -121,7 +127,10 @@ pub async fn each_part_of_an_identity_needs_its_own_right((rig, gate): (&Rig, &G
     until("the right to be gone", async || ask(&allowed).await.status == 403).await;
 }
 
-pub async fn a_projected_impersonator_token_works_as_karmada_uses_it((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn a_projected_impersonator_token_works_as_karmada_uses_it() {
+    let (rig, gate) = &Rig::with_gate().await;
     let secrets = "/api/v1/namespaces/karmada-cluster/secrets";
     let metadata = json!({"name": "member1-impersonator", "labels": {"brevet.dev/token": "true"}});
     rig.admin("POST", "/api/v1/namespaces", json!({"metadata": {"name": "karmada-cluster"}})).await;

@@ -13,7 +13,10 @@ use std::{
 
 use arc_swap::ArcSwap;
 use axum::{body::Body, response::Response};
-use brevet::net::{listener::Listener, tls};
+use brevet::infra::net::{
+    listener::{Budget, Listener, Traffic},
+    tls,
+};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::Request;
@@ -37,7 +40,7 @@ impl Kubelet {
     pub async fn start(apiserver: &Apiserver) -> Self {
         let file = |name| apiserver.folder.root().join(name);
         let tls = Arc::new(ArcSwap::new(tls::server_config(&file("tls.crt"), &file("tls.key"), false).unwrap()));
-        let listener = Listener::bind(([127, 0, 0, 1], 0).into(), Some(tls)).unwrap();
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into(), Some(tls), Traffic::Proxy { read_ahead: 0 }).unwrap();
         let status = json!({
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": listener.address().port()}},
@@ -57,7 +60,7 @@ impl Kubelet {
         let handler = tower::service_fn(move |request| {
             std::future::ready(Ok::<_, Infallible>(answer(request, weak.upgrade().unwrap_or_default())))
         });
-        tokio::spawn(listener.serve(handler, stop.clone()));
+        tokio::spawn(listener.serve(handler, Budget::new(usize::MAX, 0), stop.clone()));
         Self { sent, _stop: stop.drop_guard() }
     }
 

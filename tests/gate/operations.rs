@@ -12,7 +12,10 @@ async fn until_status(gate: &Gate, token: &str, status: u16) {
     until(&format!("the status {status}"), async || gate.get(token, POD).await.status == status).await;
 }
 
-pub async fn its_own_credential_and_its_certificate_rotate_under_an_open_watch(rig: &mut Rig) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn its_own_credential_and_its_certificate_rotate_under_an_open_watch() {
+    let rig = Rig::start(&[]).await;
     let token_file = rig.folder.write("gate.token", "stale\n");
     let config = rig.apiserver.kubeconfig(json!({"tokenFile": token_file}));
     let (gate, token) = (Gate::start(&rig.sts.brevet, &config, &[]).await, rig.sts.token("ci").await);
@@ -49,7 +52,10 @@ pub async fn its_own_credential_and_its_certificate_rotate_under_an_open_watch(r
     watch.sees("after-rotation").await;
 }
 
-pub async fn an_exec_plugin_is_run_again_when_its_token_is_refused(rig: &mut Rig) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn an_exec_plugin_is_run_again_when_its_token_is_refused() {
+    let rig = Rig::start(&[]).await;
     let config = rig.apiserver.kubeconfig(exec_user(&rig.folder.write("plugin.json", exec_credential("stale"))));
     let (gate, token) = (Gate::start(&rig.sts.brevet, &config, &[]).await, rig.sts.token("ci").await);
     gate.get(&token, POD).await.expect(502);
@@ -57,7 +63,29 @@ pub async fn an_exec_plugin_is_run_again_when_its_token_is_refused(rig: &mut Rig
     until_status(&gate, &token, 200).await;
 }
 
-pub async fn it_shows_brevet_the_caller_token_or_certificate(rig: &mut Rig) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn an_exec_plugins_renewed_certificate_is_used_before_the_old_one_is_refused() {
+    let rig = Rig::start(&[]).await;
+    let certify = |name: &str, expiry: &str| {
+        let leaf = rig.apiserver.ca.issue(name, None, &[]);
+        let status = json!({"clientCertificateData": leaf.cert_pem, "clientKeyData": leaf.key_pem, "expirationTimestamp": expiry});
+        let credential =
+            json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status});
+        rig.folder.write("plugin.json", credential.to_string())
+    };
+    // The apiserver takes this certificate, so no 401 makes the gate run the plugin. Its user has no rights.
+    let config = rig.apiserver.kubeconfig(exec_user(&certify("nobody", "2001-01-01T00:00:00Z")));
+    let (gate, token) = (Gate::start(&rig.sts.brevet, &config, &[]).await, rig.sts.token("ci").await);
+    gate.get(&token, POD).await.says(403, "nobody");
+    certify(GATE_USER, "2100-01-01T00:00:00Z");
+    until_status(&gate, &token, 200).await;
+}
+
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn it_shows_brevet_the_caller_token_or_certificate() {
+    let mut rig = Rig::start(&[]).await;
     let (ca, setup) = (Ca::new("callers"), &mut rig.sts.brevet.setup);
     setup.config["clusters"].as_array_mut().unwrap().extend([
         json!({"name": "by-token", "accepts": ["*/deployer"], "callerTokenFile": setup.folder.write("caller", "0123456789abcdef0123456789abcdef")}),
@@ -82,7 +110,10 @@ pub async fn it_shows_brevet_the_caller_token_or_certificate(rig: &mut Rig) {
     rig.gate(&["--cluster=by-cert", &cert, &key]).await.get(&token, POD).await.expect(200);
 }
 
-pub async fn known_tokens_ride_out_an_outage_and_new_ones_get_503(rig: &mut Rig) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn known_tokens_ride_out_an_outage_and_new_ones_get_503() {
+    let mut rig = Rig::start(&[]).await;
     let (gate, version) = (rig.gate(&["--grace=1h"]).await, rig.create("before-outage").await);
     let (known, new, brief) =
         (rig.sts.token("ci").await, rig.sts.token("ci").await, rig.sts.token_until(now() + 5).await);
@@ -109,7 +140,10 @@ pub async fn known_tokens_ride_out_an_outage_and_new_ones_get_503(rig: &mut Rig)
     assert_eq!(gate.metric("server_reachable").await, 1.0);
 }
 
-pub async fn a_brevet_that_hangs_ends_streams_when_the_grace_runs_out(rig: &mut Rig) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn a_brevet_that_hangs_ends_streams_when_the_grace_runs_out() {
+    let mut rig = Rig::start(&[]).await;
     let (patient, strict) = (rig.gate(&["--grace=1h"]).await, rig.gate(&["--grace=2s"]).await);
     let (token, version) = (rig.sts.token("ci").await, rig.create("before-hang").await);
     patient.get(&token, POD).await.expect(200);
@@ -124,8 +158,11 @@ pub async fn a_brevet_that_hangs_ends_streams_when_the_grace_runs_out(rig: &mut 
     until_status(&strict, &token, 200).await;
 }
 
-/// This apiserver does so after one request in fifty.
-pub async fn no_request_is_lost_when_the_apiserver_says_goodbye_to_a_connection(rig: &mut Rig) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn no_request_is_lost_when_the_apiserver_says_goodbye_to_a_connection() {
+    // This apiserver sends GOAWAY after one request in fifty.
+    let rig = Rig::start(&["--goaway-chance=0.02"]).await;
     let (gate, token) = (rig.gate(&[]).await, rig.sts.token("ci").await);
     let mut watch = gate.watch(&gate.http2, &token, &rig.create("before-goodbyes").await).await;
     for _ in 0..300 {
@@ -135,10 +172,13 @@ pub async fn no_request_is_lost_when_the_apiserver_says_goodbye_to_a_connection(
     watch.sees("after-goodbyes").await;
 }
 
-pub async fn a_stop_ends_watches_cleanly_and_lets_an_exec_finish(rig: &mut Rig) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn a_stop_ends_watches_cleanly_and_lets_an_exec_finish() {
+    let rig = Rig::start(&[]).await;
     let (mut gate, token, version) = (rig.gate(&[]).await, rig.sts.token("ci").await, rig.create("before-stop").await);
     let watches = [gate.watch(&gate.http1, &token, &version).await, gate.watch(&gate.http2, &token, &version).await];
-    let mut shell = Shell::open(rig, &gate, &token, "exec", true).await;
+    let mut shell = Shell::open(&rig, &gate, &token, "exec", true).await;
     gate.process.signal(Signal::TERM);
     for mut watch in watches {
         watch.ends().await;
@@ -150,7 +190,10 @@ pub async fn a_stop_ends_watches_cleanly_and_lets_an_exec_finish(rig: &mut Rig) 
     assert!(!gate.process.stderr().contains("stopping with"));
 }
 
-pub async fn an_apiserver_that_is_away_gives_502_until_it_is_back(rig: &mut Rig) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn an_apiserver_that_is_away_gives_502_until_it_is_back() {
+    let mut rig = Rig::start(&[]).await;
     let (gate, token) = (rig.gate(&[]).await, rig.sts.token("ci").await);
     let mut watch = gate.watch(&gate.http2, &token, &rig.create("before-crash").await).await;
     rig.apiserver.process.kill();
@@ -158,4 +201,22 @@ pub async fn an_apiserver_that_is_away_gives_502_until_it_is_back(rig: &mut Rig)
     assert_eq!(gate.get(&token, CONFIGMAPS).await.says(502, "no answer from the apiserver")["kind"], "Status");
     rig.apiserver.respawn(|_| {});
     until_status(&gate, &token, 200).await;
+}
+
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn a_flood_of_forged_tokens_is_counted_and_not_all_written() {
+    let (rig, gate) = Rig::with_gate().await;
+    let token = rig.sts.token("ci").await;
+    let signed = token.rsplit_once('.').unwrap().0;
+    let mut sent = 0;
+    while gate.process.audit("audit.suppressed").is_empty() {
+        assert!(sent < 20_000, "the refusals' lines have no bound");
+        let forged: Vec<_> = (sent..sent + 20).map(|n| format!("{signed}.{n:0>85}A")).collect();
+        let statuses = futures_util::future::join_all(forged.iter().map(|forged| gate.status(forged, POD))).await;
+        assert_eq!(statuses, [401; 20]);
+        sent += 20;
+    }
+    assert!((500..sent).contains(&gate.process.audit("gate.refused").len()));
+    gate.get(&token, POD).await.expect(200);
 }

@@ -2,10 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::rig::{CONFIGMAPS, GATE_USER, Gate, Rig, credential_id};
+use super::rig::{CONFIGMAPS, GATE_USER, Rig, credential_id};
 use crate::harness::{Answer, Process, assert_contains, run, until};
 
-pub async fn kubectl_works_and_the_cluster_sees_the_real_user((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn kubectl_works_and_the_cluster_sees_the_real_user() {
+    let (rig, gate) = &Rig::with_gate().await;
     let token = rig.sts.token("ci").await;
     let kubectl = || gate.kubectl(rig, json!({"token": token}));
     let ca = gate.folder.write("ca.crt", &gate.ca.cert_pem);
@@ -45,12 +48,18 @@ pub async fn kubectl_works_and_the_cluster_sees_the_real_user((rig, gate): (&Rig
     assert!(!format!("{}{}", gate.process.stdout(), gate.process.stderr()).contains(&token));
 }
 
-pub async fn a_name_that_is_not_ascii_arrives_as_it_is((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn a_name_that_is_not_ascii_arrives_as_it_is() {
+    let (rig, gate) = &Rig::with_gate().await;
     let me = Answer::to(gate.whoami(&gate.http1).bearer_auth(rig.sts.token("Zoë 山田, 100%").await)).await.expect(201);
     assert_eq!(me["status"]["userInfo"]["username"], "corp:Zoë 山田, 100%");
 }
 
-pub async fn only_a_live_token_for_this_cluster_gets_in((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn only_a_live_token_for_this_cluster_gets_in() {
+    let (rig, gate) = &Rig::with_gate().await;
     for path in ["/healthz", "/version", CONFIGMAPS] {
         let status = Answer::to(gate.http1.get(format!("{}{path}", gate.url))).await.says(401, "no bearer token");
         assert_eq!(

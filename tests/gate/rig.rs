@@ -82,7 +82,10 @@ impl Sts {
             {"name": "member1", "accepts": ["*/deployer", impersonator]},
             {"name": "other", "accepts": ["*/deployer"]},
         ]);
-        Self { brevet: Setup::new(&idp).with("rules", rule).set("clusters", clusters).start().await, idp }
+        Self {
+            brevet: Setup::new(&idp).with("rules", rule).set("clusters", clusters).with_followers().start().await,
+            idp,
+        }
     }
 
     /// A token of the user `corp:<subject>` for the namespace `team-a`.
@@ -115,10 +118,25 @@ impl Rig {
         Self { kubelet: Kubelet::start(&apiserver).await, sts, apiserver, folder }
     }
 
+    /// An apiserver and a gate, both with their usual flags.
+    pub async fn with_gate() -> (Self, Gate) {
+        let rig = Self::start(&[]).await;
+        let gate = rig.gate(&[]).await;
+        (rig, gate)
+    }
+
     /// A gate with a token of its service account.
     pub async fn gate(&self, flags: &[&str]) -> Gate {
         let token = self.service_account_token("brevet", "brevet-gate").await;
         Gate::start(&self.sts.brevet, &self.apiserver.kubeconfig(json!({"token": token})), flags).await
+    }
+
+    /// A gate that has read its feed.
+    pub async fn following_gate(&self, flags: &[&str]) -> Gate {
+        let token = format!("--caller-token-file={}", self.sts.brevet.follower_token_file());
+        let gate = self.gate(&[flags, &[&token]].concat()).await;
+        crate::harness::until("the feed", async || gate.metric("following").await == 1.0).await;
+        gate
     }
 
     pub async fn service_account_token(&self, namespace: &str, name: &str) -> String {
@@ -234,8 +252,12 @@ impl Gate {
 
     /// A series without its `brevet_gate_`.
     pub async fn metric(&self, series: &str) -> f64 {
+        self.ops_metric(&format!("brevet_gate_{series}")).await
+    }
+
+    pub async fn ops_metric(&self, series: &str) -> f64 {
         let exposition = Answer::to(self.http1.get(format!("{}/metrics", self.ops))).await.text;
-        metric(&exposition, &format!("brevet_gate_{series}")).unwrap()
+        metric(&exposition, series).unwrap()
     }
 
     /// Waits for the audit line that says that this token's requests were cut.

@@ -5,10 +5,13 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::rig::{CONFIGMAPS, Gate, POD, Rig, exec_credential, exec_user};
+use super::rig::{CONFIGMAPS, POD, Rig, exec_credential, exec_user};
 use crate::harness::{Process, now, until};
 
-pub async fn revocation_ends_a_tokens_watches_and_no_others((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn revocation_ends_a_tokens_watches_and_no_others() {
+    let (rig, gate) = &Rig::with_gate().await;
     let (stolen, other, version) = (rig.sts.token("ci").await, rig.sts.token("ci").await, rig.create("start").await);
     let mut watches =
         [gate.watch(&gate.http1, &stolen, &version).await, gate.watch(&gate.http2, &stolen, &version).await];
@@ -34,10 +37,13 @@ pub async fn revocation_ends_a_tokens_watches_and_no_others((rig, gate): (&Rig, 
     assert_eq!(u32::from_be_bytes(event[..4].try_into().unwrap()) as usize, event.len() - 4);
     rig.create("after-revocation").await;
     bystander.sees("after-revocation").await;
-    assert!(gate.metric(r#"cut_requests_total{cause="refused"}"#).await >= 3.0);
+    assert_eq!(gate.metric(r#"cut_requests_total{cause="refused"}"#).await, 3.0);
 }
 
-pub async fn expiry_ends_a_watch((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn expiry_ends_a_watch() {
+    let (rig, gate) = &Rig::with_gate().await;
     let (version, expiry) = (rig.create("before-expiry").await, now() + 5);
     let token = rig.sts.token_until(expiry).await;
     gate.watch(&gate.http2, &token, &version).await.ends().await;
@@ -46,7 +52,10 @@ pub async fn expiry_ends_a_watch((rig, gate): (&Rig, &Gate)) {
 }
 
 /// Large events come without pause, so some cuts fall inside one. A client resumes from its last whole event.
-pub async fn a_watch_that_is_cut_again_and_again_misses_nothing((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn a_watch_that_is_cut_again_and_again_misses_nothing() {
+    let (rig, gate) = &Rig::with_gate().await;
     let (mut version, mut seen) = (rig.create("busy").await, 0);
     let write = async {
         for count in 1.. {
@@ -89,7 +98,10 @@ pub async fn a_watch_that_is_cut_again_and_again_misses_nothing((rig, gate): (&R
 }
 
 /// `kubectl wait` runs a client-go informer.
-pub async fn an_informer_goes_on_with_its_fresh_token((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn an_informer_goes_on_with_its_fresh_token() {
+    let (rig, gate) = &Rig::with_gate().await;
     let first = rig.sts.token("informer").await;
     let credential = gate.folder.write("credential.json", exec_credential(&first));
     rig.create("awaited").await;
@@ -103,8 +115,10 @@ pub async fn an_informer_goes_on_with_its_fresh_token((rig, gate): (&Rig, &Gate)
     assert!(waiting.exit().await.success(), "{}", waiting.stderr());
 }
 
-/// This apiserver allows ten streams on a connection.
-pub async fn more_watches_than_a_connection_holds_share_one_review((rig, _): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn more_watches_than_a_connection_holds_share_one_review() {
+    let rig = Rig::start(&["--http2-max-streams-per-connection=10"]).await;
     let (gate, token, version) = (rig.gate(&[]).await, rig.sts.token("ci").await, rig.create("before-many").await);
     let started = Instant::now();
     let mut watches = join_all((0..45).map(|_| gate.watch(&gate.http2, &token, &version))).await;
@@ -119,7 +133,10 @@ pub async fn more_watches_than_a_connection_holds_share_one_review((rig, _): (&R
     until("the gate to let go of them", async || gate.metric("open_requests").await == 0.0).await;
 }
 
-pub async fn a_stalled_reader_holds_back_nobody_and_is_still_cut((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn a_stalled_reader_holds_back_nobody_and_is_still_cut() {
+    let (rig, gate) = &Rig::with_gate().await;
     let (token, other, version) = (rig.sts.token("ci").await, rig.sts.token("ci").await, rig.create("calm").await);
     let mut bystander = gate.watch(&gate.http2, &other, &version).await;
     let mut stalled = Vec::new();

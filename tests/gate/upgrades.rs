@@ -45,7 +45,10 @@ impl Shell {
     }
 }
 
-pub async fn exec_and_attach_work_by_websocket_and_by_spdy((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn exec_and_attach_work_by_websocket_and_by_spdy() {
+    let (rig, gate) = &Rig::with_gate().await;
     let token = rig.sts.token("Zoë").await;
     for (verb, websocket) in [("exec", true), ("exec", false), ("attach", true), ("attach", false)] {
         Shell::open(rig, gate, &token, verb, websocket).await.leave().await;
@@ -58,7 +61,10 @@ pub async fn exec_and_attach_work_by_websocket_and_by_spdy((rig, gate): (&Rig, &
     }
 }
 
-pub async fn revocation_ends_exec_port_forward_and_logs((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn revocation_ends_exec_port_forward_and_logs() {
+    let (rig, gate) = &Rig::with_gate().await;
     let (stolen, other) = (rig.sts.token("ci").await, rig.sts.token("ci").await);
     let kubectl = || gate.kubectl(rig, json!({"token": stolen}));
     let mut bystander = Shell::open(rig, gate, &other, "exec", true).await;
@@ -87,14 +93,20 @@ pub async fn revocation_ends_exec_port_forward_and_logs((rig, gate): (&Rig, &Gat
     bystander.echoes("still here").await;
 }
 
-pub async fn expiry_ends_an_exec((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn expiry_ends_an_exec() {
+    let (rig, gate) = &Rig::with_gate().await;
     let expiry = now() + 5;
     let mut socket = gate.websocket(&rig.sts.token_until(expiry).await).await;
     let _ = socket.read_to_end(&mut Vec::new()).await;
     assert!(now() >= expiry, "it ended early");
 }
 
-pub async fn a_websocket_may_carry_its_token_as_a_subprotocol((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn a_websocket_may_carry_its_token_as_a_subprotocol() {
+    let (rig, gate) = &Rig::with_gate().await;
     let mut socket = gate.websocket(&rig.sts.token("browser").await).await;
     // A binary frame, masked with zeros, for the channel of standard input.
     socket.write_all(b"\x82\x85\0\0\0\0\x00ping").await.unwrap();
@@ -105,7 +117,10 @@ pub async fn a_websocket_may_carry_its_token_as_a_subprotocol((rig, gate): (&Rig
 }
 
 /// After the refusal, the same connection must still lead to the gate, and not to the apiserver behind it.
-pub async fn a_refused_upgrade_opens_no_tunnel((rig, gate): (&Rig, &Gate)) {
+#[tokio::test]
+#[ignore = "needs kube-apiserver, etcd and kubectl: tests/run"]
+async fn a_refused_upgrade_opens_no_tunnel() {
+    let (rig, gate) = &Rig::with_gate().await;
     let (http, token) = (super::rig::client(&gate.ca, reqwest::Version::HTTP_11), rig.sts.token("ci").await);
     let request = gate.request(&http, &token, "/api/v1/namespaces/default/pods/web/exec?command=sh&stdout=true");
     Answer::to(request.header("connection", "Upgrade").header("upgrade", "SPDY/3.1")).await.says(403, "corp:ci");

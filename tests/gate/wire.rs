@@ -5,7 +5,10 @@ use std::{convert::Infallible, sync::Arc};
 use arc_swap::ArcSwap;
 use axum::{Json, response::IntoResponse};
 use base64::prelude::*;
-use brevet::net::{listener::Listener, tls};
+use brevet::infra::net::{
+    listener::{Budget, Listener, Traffic},
+    tls,
+};
 use futures_util::{StreamExt, stream};
 use http::{Request, StatusCode};
 use hyper::body::Incoming;
@@ -24,7 +27,12 @@ fn mirror(folder: &Folder, protocols: &[&str]) -> Value {
     folder.write("tls.key", leaf.key_pem);
     let mut config = Arc::unwrap_or_clone(tls::server_config(&file("tls.crt"), &file("tls.key"), false).unwrap());
     config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
-    let listener = Listener::bind(([127, 0, 0, 1], 0).into(), Some(Arc::new(ArcSwap::from_pointee(config)))).unwrap();
+    let listener = Listener::bind(
+        ([127, 0, 0, 1], 0).into(),
+        Some(Arc::new(ArcSwap::from_pointee(config))),
+        Traffic::Proxy { read_ahead: 0 },
+    )
+    .unwrap();
     let url = format!("https://{}/prefix/", listener.address());
     let reflect = tower::service_fn(async |request: Request<Incoming>| {
         let mut headers = json!({});
@@ -40,7 +48,7 @@ fn mirror(folder: &Folder, protocols: &[&str]) -> Value {
         let status = if target.ends_with("/locked") { StatusCode::UNAUTHORIZED } else { StatusCode::OK };
         Ok::<_, Infallible>((status, Json(seen)).into_response())
     });
-    tokio::spawn(listener.serve(reflect, CancellationToken::new()));
+    tokio::spawn(listener.serve(reflect, Budget::new(usize::MAX, 0), CancellationToken::new()));
     serde_json::from_str(&kubeconfig(&url, Some(&ca.cert_pem), json!({"token": "of-the-gate"}))).unwrap()
 }
 

@@ -88,6 +88,9 @@ impl Apiserver {
             .map(String::from),
         );
         flags.retain(|flag| !extra.iter().any(|given| given.split('=').next() == flag.split('=').next()));
+        if extra.iter().any(|given| given.starts_with("--authorization-config")) {
+            flags.retain(|flag| !flag.starts_with("--authorization-mode"));
+        }
         flags.extend_from_slice(extra);
         let http = http_client(Some(&ca.cert_pem)).build().unwrap();
         Self {

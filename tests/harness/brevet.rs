@@ -1,11 +1,11 @@
 //! `brevet serve`, and the requests that its users make.
 
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
 use reqwest::{RequestBuilder, header::HeaderMap};
 use serde_json::{Value, json};
 
-use super::{Ca, Folder, Idp, Process, apiserver::kubeconfig, brevet, free_port, http_client};
+use super::{Ca, Folder, Idp, Process, apiserver::kubeconfig, brevet, free_port, http_client, process};
 
 pub const EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
 pub const JWT: &str = "urn:ietf:params:oauth:token-type:jwt";
@@ -17,6 +17,8 @@ pub struct Setup {
     pub folder: Folder,
     /// Signs the serving certificate; on disk as `ca.crt`.
     pub ca: Ca,
+    /// The binary to run. By default, the one under test.
+    pub program: PathBuf,
 }
 
 impl Setup {
@@ -42,7 +44,12 @@ impl Setup {
             ],
             "clusters": [{"name": "karmada", "accepts": ["*/deployer"]}],
         });
-        Self { config, folder, ca }
+        Self { config, folder, ca, program: brevet().get_program().into() }
+    }
+
+    /// Runs another binary, such as the released one.
+    pub fn run_by(self, program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into(), ..self }
     }
 
     /// Sets a top-level key.
@@ -69,7 +76,8 @@ impl Setup {
         for name in ["ca.crt", "tls.crt", "tls.key", "seal.key"] {
             folder.write(name, self.folder.read(name));
         }
-        let replica = Self { config: self.config.clone(), folder, ca: Ca::new("unused") };
+        let replica =
+            Self { config: self.config.clone(), folder, ca: Ca::new("unused"), program: self.program.clone() };
         replica.set("listen", format!("127.0.0.1:{}", free_port()))
     }
 
@@ -80,7 +88,7 @@ impl Setup {
 
     /// `brevet <words> --config <the config file>`.
     pub fn command(&self, words: &[&str]) -> Command {
-        let mut command = brevet();
+        let mut command = process::command(&self.program);
         command.args(words).args(["--config", &self.save()]);
         command
     }

@@ -21,6 +21,8 @@ use tokio::{net::TcpListener, task::JoinHandle};
 use super::{free_port, now};
 
 pub const DISCOVERY: &str = "/.well-known/openid-configuration";
+/// A rule's `groups`, for [`Idp::jwt_for_large_token`]. It doubles them, since a company JWT has a lower limit.
+pub const LARGE_TOKEN_GROUPS: &str = "claims.groups + claims.groups.map(group, 'x' + group)";
 
 /// Shared by every stand-in in the process, since RSA keys are slow to make.
 pub static RSA: LazyLock<RsaKeyPair> = LazyLock::new(|| RsaKeyPair::generate(KeySize::Rsa2048).unwrap());
@@ -77,6 +79,11 @@ impl Idp {
     /// A company JWT: see [`Idp::claims`].
     pub fn jwt(&self, changes: Value) -> String {
         sign(&json!({"alg": "RS256", "kid": "rsa"}), &self.claims(changes))
+    }
+
+    /// A company JWT that a rule with [`LARGE_TOKEN_GROUPS`] turns into a token just under the limit of 48 KiB.
+    pub fn jwt_for_large_token(&self, subject: &str) -> String {
+        self.jwt(json!({"sub": subject, "groups": (0..18).map(|number| format!("{number:0995}")).collect::<Value>()}))
     }
 
     /// Claims for the subject `ci` in the group `team-a` and the audience `brevet`, good for an hour, with these

@@ -5,10 +5,14 @@
 
 pub mod apiserver;
 pub mod brevet;
+pub mod faketime;
+pub mod follower;
 pub mod idp;
+pub mod members;
 pub mod pki;
 pub mod postgres;
 pub mod process;
+pub mod runner;
 pub mod wire;
 
 use std::time::{Duration, Instant};

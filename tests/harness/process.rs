@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File},
-    net::TcpListener,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
@@ -28,8 +27,8 @@ pub fn brevet() -> Command {
     command(Path::new(env!("CARGO_BIN_EXE_brevet")))
 }
 
-/// Nothing in the developer's environment may point a child at a real cluster, database or proxy.
-fn command(program: &Path) -> Command {
+/// Nothing in the developer's environment may point a child at a real cluster, database, proxy or login.
+pub fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
@@ -39,7 +38,7 @@ fn command(program: &Path) -> Command {
             command.env_remove(name);
         }
     }
-    command.env("KUBECONFIG", "/dev/null").stdin(Stdio::null());
+    command.env("KUBECONFIG", "/dev/null").env("BREVET_LOGIN_DIR", "/dev/null").stdin(Stdio::null());
     command
 }
 
@@ -52,12 +51,20 @@ pub fn free_port() -> u16 {
     for _ in 0..10_000 {
         let port = fastrand::u16(20_000..24_000);
         let lock = File::create(folder.join(port.to_string())).unwrap();
-        if lock.try_lock().is_ok() && TcpListener::bind(("127.0.0.1", port)).is_ok() {
+        if lock.try_lock().is_ok() && can_bind(port) {
             HELD.lock().unwrap().push(lock);
             return port;
         }
     }
     panic!("no free port");
+}
+
+/// Binds without listening. A child that another test is starting holds a copy of this socket for a moment, and a
+/// listening copy would keep the port's real user out.
+fn can_bind(port: u16) -> bool {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(([127, 0, 0, 1], port).into()).is_ok()
 }
 
 /// A temporary folder.
@@ -222,6 +229,10 @@ impl Process {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let line = status.lines().find(|line| line.starts_with(field)).unwrap();
         line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
+    pub fn threads(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().count()
     }
 
     /// User and system time so far, over all threads.

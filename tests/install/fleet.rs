@@ -15,8 +15,8 @@ use super::{
     monitoring,
 };
 use crate::harness::{
-    Apiserver, Ca, Folder, Postgres, Process, assert_contains, claims_of, eventually, free_port, http_client, now, run,
-    tool, until,
+    Apiserver, Ca, Folder, Postgres, Process, assert_contains, claims_of, eventually, follower, free_port, http_client,
+    now, run, tool, until,
 };
 
 const TTL: i64 = 10;
@@ -74,7 +74,7 @@ fn values(host: &Apiserver, client: &Value) -> Value {
                 "when": "claims.sub.endsWith('-projector')", "username": "'tenant:' + target.namespace", "ttl": format!("{TTL}s"),
             }],
             "clusters": [
-                {"name": "karmada", "accepts": ["*/deployer"], "authorizes": true},
+                {"name": "karmada", "accepts": ["*/deployer"], "authorizes": true, "followerTokenHashes": [follower::hash()]},
                 {"name": "host", "accepts": ["*/viewer"], "callerTokenFile": "/etc/caller/token", "callerCaFile": "callers.crt"},
             ],
         },
@@ -89,7 +89,7 @@ impl Fleet {
         // It keeps its command line as it is, for the cold start to read.
         redis.args(["--bind", "127.0.0.1", "--port", &redis_port, "--set-proc-title", "no", "--save", ""]);
         let redis = Process::spawn(&mut redis);
-        let (mut karmada, mut sidecars) = karmada::spawn(&postgres.url().replace("brevet@", "brevet_verifier@")).await;
+        let (mut karmada, mut sidecars) = karmada::spawn(&format!("https://localhost:{port}"), &ca.cert_pem).await;
         sidecars.start().await;
         for namespace in [NAMESPACE, "team-a", "team-b"] {
             create_namespace(&host, namespace).await;
@@ -135,8 +135,6 @@ impl Fleet {
         let http = http_client(Some(&ca.cert_pem)).build().unwrap();
         let mut fleet = Self { pods, host, karmada, postgres, redis, http };
         until("every pod to be ready", async || fleet.tend().await).await;
-        // After the tables are made, so that only the grant on existing tables lets the sidecar read.
-        karmada::grant(&fleet.postgres).await;
         fleet
     }
 

@@ -6,9 +6,9 @@ use super::{
     chart::{Objects, items, read, seal_secret, secret, text},
     kubelet::{Node, Pod},
 };
-use crate::harness::{Answer, Apiserver, Folder, Postgres};
+use crate::harness::{Answer, Apiserver, Folder, follower};
 
-/// What the example's config says that the full servers have.
+/// Where the example's follower looks for the full servers.
 pub const ISSUER: &str = "https://sts.example.com";
 
 /// The operator appends the sidecars and volumes to its pod, and gives the mounts and flags to the apiserver alone.
@@ -22,18 +22,13 @@ pub fn pod_spec() -> Value {
     json!({"automountServiceAccountToken": false, "containers": containers, "volumes": wanted["extraVolumes"]})
 }
 
-/// Makes the read-only role, and returns its URL.
-pub async fn grant(postgres: &Postgres) -> String {
-    postgres.sql(&read("helm/karmada-operator/verifier.sql")).await;
-    postgres.url().replace("brevet@", "brevet_verifier@")
-}
-
-/// The apiserver, starting, and its sidecars, not started.
-pub async fn spawn(database: &str) -> (Apiserver, Pod) {
+/// The apiserver, starting, and its sidecars, not started. The follower gets this URL and CA.
+pub async fn spawn(server: &str, ca: &str) -> (Apiserver, Pod) {
     let mut objects = Objects::parse(&read("helm/karmada-operator/files.yaml"));
-    objects.0.extend([secret("brevet-verifier", &[("url", database)]), seal_secret("brevet-kms")]);
+    let follower = secret("brevet-follower", &[("follower.token", follower::TOKEN), ("brevet-ca.crt", ca)]);
+    objects.0.extend([follower, seal_secret("brevet-kms")]);
     let node = Node { objects: &objects, cluster: None, disk: &Folder::default(), api_port: None };
-    let mut pod = node.admit(&pod_spec()).await;
+    let mut pod = node.admit(&serde_json::from_str(&pod_spec().to_string().replace(ISSUER, server)).unwrap()).await;
     (Apiserver::spawn(&pod.remove("kube-apiserver").args).await, pod)
 }
 

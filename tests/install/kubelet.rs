@@ -93,8 +93,10 @@ impl Node<'_> {
             let request = json!({"audiences": [wanted["audience"]], "expirationSeconds": wanted["expirationSeconds"]});
             return [(text(&wanted["path"]).to_owned(), self.token(spec, request).await)].into();
         }
+        let exists = |name: &Value| self.objects.all("ConfigMap").iter().any(|it| it["metadata"]["name"] == *name);
         let (data, chosen) = match (volume.get("secret"), volume.get("configMap")) {
             (Some(source), _) => (self.data("Secret", &source["secretName"]), items(&source["items"])),
+            (_, Some(source)) if source["optional"] == true && !exists(&source["name"]) => return HashMap::new(),
             (_, Some(source)) => (self.data("ConfigMap", &source["name"]), items(&source["items"])),
             _ => return HashMap::new(),
         };
@@ -127,6 +129,11 @@ impl Pod {
         self.ports[&inside]
     }
 
+    /// Where a container's `<volume>/<file>` is.
+    pub fn path(&self, container: &str, file: &str) -> String {
+        self.folder.path(&format!("{container}/{file}"))
+    }
+
     pub fn container(&mut self, name: &str) -> &mut Container {
         self.containers.iter_mut().find(|container| container.spec["name"] == name).unwrap()
     }
@@ -136,7 +143,7 @@ impl Pod {
         self.containers.remove(self.containers.iter().position(|container| container.spec["name"] == name).unwrap())
     }
 
-    /// Starts the containers whose turn has come, and says whether the pod is ready. Unlike a kubelet it restarts
+    /// Starts the containers that are due to start, and says whether the pod is ready. Unlike a kubelet it restarts
     /// nothing: a container that ends fails the test.
     pub async fn tend(&mut self) -> bool {
         for index in 0..self.containers.len() {
@@ -191,14 +198,15 @@ impl Pod {
 
     fn rewriter(&self, mounts: Vec<(String, String)>) -> impl Fn(&str) -> String {
         let addresses = self.ports.iter().flat_map(|(inside, outside)| {
-            ["0.0.0.0", "127.0.0.1"].map(|host| (format!("{host}:{inside}"), format!("127.0.0.1:{outside}")))
+            ["[::]", "127.0.0.1"].map(|host| (format!("{host}:{inside}"), format!("127.0.0.1:{outside}")))
         });
         let changes: HashMap<_, _> = mounts.into_iter().chain(addresses).collect();
         let words: Vec<_> = changes.keys().map(|word| regex::escape(word)).collect();
         let pattern = Regex::new(&format!("({})([^-a-z0-9]|$)", words.join("|"))).unwrap();
         move |text| {
             let text = pattern.replace_all(text, |found: &Captures| format!("{}{}", changes[&found[1]], &found[2]));
-            assert!(!text.contains("0.0.0.0"), "this would listen beyond loopback: {text}");
+            assert!(!text.contains("0.0.0.0"), "no probe would reach this in an IPv6-only pod: {text}");
+            assert!(!text.contains("[::]"), "this would listen beyond loopback: {text}");
             text.into_owned()
         }
     }

@@ -31,6 +31,7 @@ async fn every_mode_installs_upgrades_and_uninstalls() {
     let modes = [
         Release::of(&["production"], json!({})),
         Release::of(&["gate"], json!({})),
+        Release::of(&["karmada-gate"], json!({})),
         Release::of(&["karmada-projector"], json!({})),
         Release::of(&["production"], every_option()),
         Release::of(&["trial", "own-tls"], json!({})),
@@ -140,7 +141,7 @@ async fn a_trial_keeps_its_key_through_an_upgrade_and_a_reinstall(cluster: &Apis
     assert_contains(&release.apply(cluster).await, "The seal key is on the database's volume");
     let (mut server, projector) = (start("brevet", Some(port)).await, start("brevet-projector", None).await);
     let token = eventually("a token", async || projected_token(cluster, "default", "deployer").await).await;
-    // As the notes have it.
+    // The commands are those of the chart's notes.
     run(&mut server.container("server").command(&["check"])).await.ok();
     let admin = run(&mut server.container("server").command(&["admin-token"])).await.ok();
     assert_eq!(claims_of(admin.trim())["aud"], "brevet-admin");

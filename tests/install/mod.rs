@@ -1,7 +1,10 @@
 //! The chart, the karmada-operator example, `setup` and `doctor`.
 
-mod chart;
+pub mod chart;
 mod fleet;
+mod including;
+mod ingress;
+mod init;
 mod karmada;
 mod kubelet;
 mod lifecycle;

@@ -13,7 +13,9 @@ const CASES: &[(&str, &[(&str, &str)])] = &[
     ("Down", &[("ready", "1+0|0+0")]),
     ("ReplicaNotReady", &[("ready", "1+0|0+0")]),
     ("RevocationsStale", &[("mirror_age_seconds", "0.2+0|100+0"), ("mirror_max_age_seconds", "300+0")]),
+    ("FollowerBehind", &[(r#"follower_lag_seconds{follows="east",version="0.1.0"}"#, "0.2+0|90+0")]),
     ("RevocationsLost", &[("mirror_resets_total", "1+0|0+1")]),
+    ("DatabaseNotWritable", &[("database_writable", "1+0|0+0")]),
     (
         "ExchangesFailing",
         &[(r#"exchanges_total{result="shed"}"#, "0+1|0+50"), ("exchanges_total{result=\"granted\"}", "0+999")],
@@ -39,6 +41,7 @@ const CASES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     ("RateLimiting", &[(r#"exchanges_total{result="rate_limited"}"#, "5+0|0+1")]),
+    ("AudienceQuotaReached", &[(r#"exchanges_total{result="over_quota"}"#, "5+0|0+1")]),
     ("IssuerUnreachable", &[(r#"issuer_up{trust="corp"}"#, "1+0|0+0")]),
     ("ConfigReloadFailed", &[("config_last_reload_successful", "1+0|0+0")]),
     ("SealUnreachable", &[("seal_up", "1+0|0+0")]),
@@ -46,11 +49,17 @@ const CASES: &[(&str, &[(&str, &str)])] = &[
         "KeyRotationOverdue",
         &[(r#"key_age_seconds{algorithm="ES256"}"#, "86400+0|90000+0"), ("key_max_age_seconds", "86400+0")],
     ),
+    (
+        "InventoryBehind",
+        &[("inventory_lag_seconds", "1+0|90+0"), (r#"inventory_records_total{result="dropped"}"#, "3+0")],
+    ),
     ("RedisUnreachable", &[("redis_up", "1+0|0+0")]),
     ("ClockSkewed", &[("clock_offset_seconds", "1+0|-60+0")]),
     ("ProcessDown", &[("up", "1+0|0+0"), ("audit_stalled", "0+0")]),
+    ("EvictingConnections", &[(r#"connections_evicted_total{pool="anonymous"}"#, "4+0|0+1")]),
     ("AuditStalled", &[("audit_stalled", "0+0|1+0")]),
     ("AuditLinesLost", &[("audit_lost_lines_total", "7+0|0+1")]),
+    ("RefusalFlood", &[("audit_suppressed_lines_total", "7+0|0+1")]),
     ("ProjectedTokenDead", &[("projector_expired_secrets", "0+0|1+0")]),
     ("ProjectorFailing", &[(r#"projector_secrets{state="failing"}"#, "0+0|1+0")]),
     ("ProjectorDown", &[("projector_expired_secrets", "0+0|0+0x60 _")]),
@@ -131,7 +140,8 @@ async fn each_alert_fires_in_trouble_and_not_in_health() {
     run(tool("promtool").args(["test", "rules", &folder.write("tests.json", file.to_string())])).await.ok();
 }
 
-/// Takes what running processes exposed. Label values count too, since a misspelt one silences an alert.
+/// Checks the metrics that the alerts and the dashboard use against the `/metrics` pages of running processes. Label
+/// values count too, since a misspelt one silences an alert.
 pub fn all_that_is_named_is_exposed(pages: &[String]) {
     let exposed = pages.concat();
     let selector = Regex::new(r"(brevet_[a-z_]+)(\{[^}]*\})?").unwrap();

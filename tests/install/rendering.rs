@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::chart::{Objects, Release, helm, items, path, read, text};
-use crate::harness::{Answer, Idp, Setup, assert_contains};
+use crate::harness::{Answer, Folder, Idp, Setup, assert_contains, brevet, run};
 
 #[test]
 fn the_chart_and_the_example_have_the_crates_version() {
@@ -24,10 +24,10 @@ async fn the_chart_passes_lint() {
 
 #[tokio::test]
 #[ignore = "needs Helm: tests/run"]
-async fn values_that_cannot_work_are_refused_with_the_mend() {
+async fn values_that_cannot_work_are_refused_with_the_fix() {
     let bare = Release::of(&[], json!({})).refusal().await;
-    for mend in ["database.existingSecret", "seal.existingSecret", "tls.existingSecret"] {
-        assert_contains(&bare, mend);
+    for fix in ["database.existingSecret", "seal.existingSecret", "tls.existingSecret"] {
+        assert_contains(&bare, fix);
     }
     let cases = [
         ("trial", json!({"server": {"replicas": 2}}), "SQLite serves one replica"),
@@ -38,18 +38,35 @@ async fn values_that_cannot_work_are_refused_with_the_mend() {
         ("trial", json!({"projector": {"namespace": "team-a"}}), "'namespace' not allowed"),
         ("trial", json!({"projector": {"namespaces": [""]}}), "/projector/namespaces/0"),
         ("trial", json!({"projector": {"jwt": {"source": "secret"}}}), "set projector.jwt.existingSecret"),
+        ("trial", json!({"include": {"files": {"team.yml": "rules: []"}}}), "name it NAME.yaml"),
         ("trial", json!({"approver": {"enabled": true}}), "nothing to approve"),
         ("trial", json!({"publicIngress": {"enabled": true}}), "config.issuer"),
         ("production", json!({"ingress": {"className": "public"}}), "every route would be public"),
         ("production", json!({"config": {"seal": {"file": "key"}}}), "not both"),
         ("gate", json!({"gate": {"cluster": ""}}), "set gate.cluster"),
+        ("follower", json!({"follower": {"tlsSecret": ""}}), "follower.tlsSecret"),
+        ("follower", json!({"follower": {"caller": {"tokenSecret": ""}}}), "no anonymous caller"),
         ("gate", json!({"client": {"url": "http://sts.example.com"}}), "/client/url"),
     ];
-    for (example, changes, mend) in cases {
+    for (example, changes, fix) in cases {
         let refusal = Release::of(&[example], changes).refusal().await;
-        assert_contains(&refusal, mend);
+        assert_contains(&refusal, fix);
         assert!(!refusal.contains("hunter2"));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Helm: tests/run"]
+async fn the_consoles_example_mounts_the_secret_where_its_config_looks_for_it() {
+    let objects = Release::of(&["production", "console"], json!({})).render().await;
+    let (config, folder) = (text(&objects.get("ConfigMap", "brevet")["data"]["brevet.yaml"]), Folder::default());
+    run(brevet().args(["check", "--skip-files", "--config", &folder.write("brevet.yaml", config)])).await.ok();
+    let pod = &objects.get("Deployment", "brevet")["spec"]["template"]["spec"];
+    let named = |list: &Value| items(list).iter().find(|entry| entry["name"] == "console").unwrap().clone();
+    let (mount, secret) = (named(&pod["containers"][0]["volumeMounts"]), named(&pod["volumes"])["secret"].take());
+    assert_eq!(secret["secretName"], "brevet-console");
+    let file = format!("{}/{}", text(&mount["mountPath"]), text(&secret["items"][0]["path"]));
+    assert_contains(config, &format!("clientSecretFile: {file}\n"));
 }
 
 #[tokio::test]
@@ -91,6 +108,26 @@ async fn the_roles_are_those_of_the_manual() {
         let block = page.split("```yaml\n").find(|block| block.contains("kind: ClusterRole\n")).unwrap();
         let documented = Objects::parse(block.split_once("```").unwrap().0).0.remove(0);
         assert_eq!(objects.get("ClusterRole", &format!("brevet-{component}:brevet"))["rules"], documented["rules"]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Helm: tests/run"]
+async fn a_gate_for_another_apiserver_gets_no_right_in_its_own_cluster() {
+    let objects = Release::of(&["karmada-gate"], json!({})).render().await;
+    assert!(objects.0.iter().all(|object| !text(&object["kind"]).contains("Role")));
+    let pod = objects.pod("brevet-gate");
+    assert_eq!(pod["automountServiceAccountToken"], false);
+    assert!(items(&pod["containers"][0]["args"]).contains(&json!("--kubeconfig=/etc/brevet/kubeconfig/kubeconfig")));
+}
+
+/// `helm upgrade --reuse-values` leaves out the keys that the installed chart did not have, as a null does.
+#[tokio::test]
+#[ignore = "needs Helm: tests/run"]
+async fn a_gate_renders_from_the_values_of_a_chart_that_had_no_kubeconfig_key() {
+    for (example, missing) in [("gate", json!(null)), ("karmada-gate", json!({"key": null}))] {
+        let reused = Release::of(&[example], json!({"gate": {"kubeconfig": missing}})).render().await;
+        assert_eq!(reused.0, Release::of(&[example], json!({})).render().await.0);
     }
 }
 

@@ -1,15 +1,14 @@
-//! The karmada-operator example's arguments and files, as real processes on a read-only database role.
+//! The karmada-operator example's arguments and files, as real processes.
 
 use serde_json::json;
 
 use super::{
     chart::{create, items, secret},
-    karmada::{self, ISSUER, probe, whoami},
+    karmada::{self, probe, whoami},
     kubelet::Pod,
 };
 use crate::harness::{
-    Answer, Apiserver, Brevet, Idp, Postgres, Setup, assert_contains, brevet::exchange_form, claims_of, metric, run,
-    tool, until,
+    Answer, Apiserver, Brevet, Idp, Setup, assert_contains, brevet::exchange_form, claims_of, metric, run, tool, until,
 };
 
 const SECRET: &str = "/api/v1/namespaces/default/secrets/member";
@@ -18,7 +17,6 @@ struct Rig {
     apiserver: Apiserver,
     sidecars: Pod,
     server: Brevet,
-    postgres: Postgres,
     idp: Idp,
     token: String,
 }
@@ -33,23 +31,21 @@ fn no_sidecar_has_a_probe_that_gates_the_pod_or_a_service_account_token() {
 }
 
 #[tokio::test]
-#[ignore = "needs kube-apiserver, etcd and Postgres: tests/run"]
+#[ignore = "needs kube-apiserver and etcd: tests/run"]
 async fn the_sidecars_work_in_either_start_order() {
-    let (idp, postgres) = (Idp::start().await, Postgres::start().await);
-    // Before there is a table, so that only the grant on future tables lets the sidecar read.
-    let read_only = karmada::grant(&postgres).await;
-    let (apiserver, sidecars) = karmada::spawn(&read_only).await;
-    let server = Setup::new(&idp).set("issuer", ISSUER).set("database", postgres.url()).start().await;
+    let idp = Idp::start().await;
+    let server = Setup::new(&idp).with_followers().start().await;
+    let (apiserver, sidecars) = karmada::spawn(&server.url, &server.setup.ca.cert_pem).await;
     let token = server.token(&idp.jwt(json!({})), "team-a/deployer").await;
-    let mut rig = Rig { apiserver, sidecars, server, postgres, idp, token };
+    let mut rig = Rig { apiserver, sidecars, server, idp, token };
 
     the_apiserver_may_start_first(&mut rig).await;
     secrets_reach_etcd_encrypted(&rig).await;
-    the_sidecar_can_neither_issue_nor_write(&rig, &read_only).await;
+    the_sidecar_cannot_issue(&rig).await;
     the_sidecars_may_start_first(&mut rig).await;
     a_revocation_at_the_full_server_reaches_the_sidecar(&rig).await;
     the_authorization_webhook_is_in_force(&rig).await;
-    the_pod_stays_ready_without_the_database(&mut rig).await;
+    the_pod_stays_ready_without_the_server(&mut rig).await;
 }
 
 impl Rig {
@@ -78,14 +74,11 @@ async fn secrets_reach_etcd_encrypted(rig: &Rig) {
     assert!(!stored.contains("hunter2"));
 }
 
-async fn the_sidecar_can_neither_issue_nor_write(rig: &Rig, read_only: &str) {
+async fn the_sidecar_cannot_issue(rig: &Rig) {
     let (url, jwt) = (format!("http://127.0.0.1:{}/token", rig.sidecars.port(8443)), rig.idp.jwt(json!({})));
     Answer::to(rig.server.http.post(url).form(&exchange_form(&jwt, "team-a/deployer")))
         .await
-        .says(404, "only verifies");
-    for sql in ["DELETE FROM revocations", "UPDATE signing_keys SET created_at = 0", "CREATE TABLE other ()"] {
-        assert_contains(&run(tool("psql").args(["-Xc", sql, read_only])).await.failed(), "permission denied");
-    }
+        .says(404, "this is a follower");
 }
 
 async fn the_sidecars_may_start_first(rig: &mut Rig) {
@@ -106,23 +99,23 @@ async fn a_revocation_at_the_full_server_reaches_the_sidecar(rig: &Rig) {
     assert!(rig.user(&rig.token).await.is_some());
 }
 
-/// RBAC would decide in its place, so nothing else shows a wrong URL.
+/// If the webhook's URL were wrong, RBAC would decide in its place, and no other scenario would notice.
 async fn the_authorization_webhook_is_in_force(rig: &Rig) {
     let answered =
         metric(&rig.sidecars.metrics().await.concat(), r#"brevet_access_reviews_total{result="no_opinion"}"#);
     assert!(answered > Some(0.0));
 }
 
-async fn the_pod_stays_ready_without_the_database(rig: &mut Rig) {
-    rig.postgres.crash();
+async fn the_pod_stays_ready_without_the_server(rig: &mut Rig) {
+    rig.server.process.kill();
     rig.sidecars.container("brevet").process = None;
     assert_eq!(probe(&rig.apiserver, "/readyz").await, Some(200));
 
     rig.sidecars.start().await;
-    rig.sidecars.container("brevet").process.as_ref().unwrap().logged("not ready, and trying again").await;
+    rig.sidecars.container("brevet").process.as_ref().unwrap().logged("cannot follow").await;
     assert_eq!(rig.user(&rig.token).await, None);
     assert_eq!(probe(&rig.apiserver, "/readyz").await, Some(200));
 
-    rig.postgres.restart().await;
+    rig.server.restart().await;
     rig.wait_until_it_works().await;
 }

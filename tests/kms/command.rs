@@ -9,7 +9,7 @@ use std::{
     process::Command,
 };
 
-use ::brevet::seal::kms_v2::EncryptResponse;
+use ::brevet::infra::seal::kms_v2::EncryptResponse;
 use base64::prelude::*;
 
 use super::rig::{BackEnd, Holder, Kind, Plugin, plugin::status, random_key};

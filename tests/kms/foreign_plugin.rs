@@ -6,7 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use brevet::seal::{
+use brevet::infra::seal::{
     self, Purpose, Seal, SealError,
     kms_v2::{
         DecryptRequest, DecryptResponse, EncryptRequest, EncryptResponse, StatusRequest, StatusResponse,
@@ -93,7 +93,7 @@ async fn tampering_and_a_wrong_purpose_are_refused_though_it_checks_neither() {
 }
 
 #[tokio::test]
-async fn its_own_troubles_are_an_outage_and_not_a_refusal() {
+async fn its_own_failures_are_an_outage_and_not_a_refusal() {
     let folder = Folder::default();
     let (awkward, config) = serve(&folder);
     let seal = open(&config);

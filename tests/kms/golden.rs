@@ -3,7 +3,7 @@
 //! Its `backup` is a transit key that was made for this test alone.
 
 use base64::prelude::*;
-use brevet::seal::{self, Purpose, Sealed, kms_v2::EncryptResponse};
+use brevet::infra::seal::{self, Purpose, Sealed, kms_v2::EncryptResponse};
 use serde_json::{Value, json};
 
 use super::rig::{BackEnd, Holder, Kind};

@@ -36,6 +36,7 @@ macro_rules! for_each_back_end {
 
 mod apiserver;
 mod command;
+mod floods;
 mod foreign_plugin;
 mod golden;
 mod hsm;

@@ -1,6 +1,6 @@
 //! What holds on the plugin's socket, whatever the back end.
 
-use ::brevet::seal::kms_v2::EncryptResponse;
+use ::brevet::infra::seal::kms_v2::EncryptResponse;
 use futures_util::future::join_all;
 use tonic::Code;
 

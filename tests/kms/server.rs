@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, process::Command};
 
-use ::brevet::seal::{cipher, kms_v2::EncryptResponse};
+use ::brevet::infra::seal::{cipher, kms_v2::EncryptResponse};
 use base64::prelude::*;
 use serde_json::json;
 
@@ -163,7 +163,7 @@ async fn moving_through_every_back_end_ends_no_token_and_fails_no_request() {
 
 #[tokio::test]
 #[ignore = "needs Vault: tests/run"]
-async fn a_wrong_seal_is_mended_by_a_reload_and_one_that_stops_opening_is_noticed() {
+async fn a_wrong_seal_is_fixed_by_a_reload_and_one_that_stops_opening_is_noticed() {
     let (idp, vault) = tokio::join!(Idp::start(), Vault::start());
     let mut server = Setup::new(&idp).set("seal", vault.seal(json!({"mount": "mistyped"}))).spawn();
     server.process.logged("the seal is unavailable").await;

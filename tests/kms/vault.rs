@@ -9,11 +9,11 @@ use crate::harness::{Ca, assert_contains, brevet, process::Signal, until};
 
 #[tokio::test]
 #[ignore = "needs Vault: tests/run"]
-async fn the_plugin_lives_with_vault_as_it_is() {
+async fn the_plugin_works_against_a_real_vault() {
     let mut vault = Vault::start().await;
     tokio::join!(
         an_idle_token_is_renewed_past_its_lease(&vault),
-        a_token_at_its_longest_life_is_replaced_by_a_sign_in(&vault),
+        a_token_at_its_maximum_ttl_is_replaced_by_a_sign_in(&vault),
         a_token_file_may_come_late_and_be_replaced(&vault),
         a_refused_jwt_is_reported_and_never_shown(&vault),
         an_untrusted_vault_is_not_used_until_the_ca_file_is_right(&vault),
@@ -50,12 +50,12 @@ async fn an_idle_token_is_renewed_past_its_lease(vault: &Vault) {
     plugin.fails_with("no credential for Vault").await;
     vault.folder.write("periodic", vault.new_token(json!({"policies": ["brevet"], "period": "10s"})).await);
     plugin.wait_ready().await;
-    // Longer than the lease, counted from the renewal that comes at first sight.
+    // Longer than the lease, counted from the renewal that the plugin makes when it first sees the token.
     tokio::time::sleep(Duration::from_secs(13)).await;
     plugin.key_id().await;
 }
 
-async fn a_token_at_its_longest_life_is_replaced_by_a_sign_in(vault: &Vault) {
+async fn a_token_at_its_maximum_ttl_is_replaced_by_a_sign_in(vault: &Vault) {
     vault.add_role("brief", "2s", "4s").await;
     let mut plugin = start(vault, json!({"jwt": {"file": "jwt", "role": "brief"}})).await;
     until("a second sign-in", async || {

@@ -20,7 +20,9 @@ async fn every_action_leaves_one_line_and_no_line_holds_a_token() {
     let config = brevet.process.audited("config.loaded", |_| true).await["config"].take();
     let mut granted = brevet.process.audited("exchange.granted", |line| line["target"] == TARGET).await;
     granted["time"].take().as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    assert_eq!(granted["subjectFingerprint"].take().as_str().map(str::len), Some(32));
     let expected = json!({
+        "groups": claims_of(&token)["groups"], "subjectFingerprint": null,
         "time": null, "event": "exchange.granted", "requestId": "trace-1", "address": "127.0.0.1", "config": config,
         "trust": "corp", "subject": "ci", "subjectJti": "company-1", "target": TARGET, "rule": "teams", "cluster": "karmada",
         "username": "corp:ci", "audience": "team-a-deployer", "jti": jti(&token), "kid": header_of(&token)["kid"],

@@ -126,10 +126,8 @@ async fn an_issuer_is_compared_exactly_and_a_near_miss_is_named() {
     setup.config["trust"][0]["issuer"] = slashed.as_str().into();
     let brevet = setup.start().await;
     let jwt = idp.jwt(json!({ "iss": slashed }));
-    brevet
-        .exchange(&jwt, TARGET)
-        .await
-        .says(503, &format!("names the issuer '{}', and the config has '{slashed}'", idp.url));
+    brevet.exchange(&jwt, TARGET).await.says(503, "cannot be fetched");
+    brevet.process.logged(&format!("names the issuer '{}', and the config has '{slashed}'", idp.url)).await;
 
     idp.publish(DISCOVERY, &json!({"issuer": slashed, "jwks_uri": format!("{slashed}jwks")}));
     until("the keys", async || brevet.exchange(&jwt, TARGET).await.status == 200).await;
@@ -164,7 +162,10 @@ async fn an_issuer_that_is_down_or_broken_costs_no_other_and_keeps_its_last_good
     let (idp, brevet) = start(|setup| setup.with("trust", trust).with("rules", rule)).await;
     brevet.token(&idp.jwt(json!({})), TARGET).await;
     let jwt = other.jwt(json!({}));
-    assert_eq!(brevet.exchange(&jwt, TARGET).await.says(503, "answered 503")["error"], "temporarily_unavailable");
+    let answer = brevet.exchange(&jwt, TARGET).await.says(503, "cannot be fetched");
+    assert_eq!(answer["error"], "temporarily_unavailable");
+    assert!(!answer.to_string().contains("127.0.0.1"), "{answer}");
+    brevet.process.logged(&format!("{}/jwks: it answered 503", other.url)).await;
     assert_eq!(brevet.metric(r#"brevet_issuer_up{trust="other"}"#).await, 0.0);
 
     other.set_down(false);
@@ -172,10 +173,13 @@ async fn an_issuer_that_is_down_or_broken_costs_no_other_and_keeps_its_last_good
     let unknown = sign(&json!({"alg": "RS256", "kid": "unknown"}), &other.claims(json!({})));
     for (document, words) in [
         (json!({"keys": [], "padding": "x".repeat(1 << 20)}), "limit of 1024 KiB"),
-        (json!({"keys": []}), "no usable signing key"),
+        (json!({"error": "try later"}), "it is not a JWKS"),
     ] {
         other.publish("/jwks", &document);
-        until(words, async || brevet.exchange(&unknown, TARGET).await.text.contains(words)).await;
+        until(words, async || {
+            brevet.exchange(&unknown, TARGET).await.status == 503 && brevet.process.stderr().contains(words)
+        })
+        .await;
         brevet.token(&jwt, TARGET).await;
     }
     assert_eq!(other.requests_for(DISCOVERY), 0);
@@ -217,12 +221,14 @@ async fn a_private_ca_and_the_proxy_variables_are_honoured() {
         let process = Process::spawn(setup.command(&["serve"]).env("HTTPS_PROXY", &proxy).env("NO_PROXY", no_proxy));
         let mut brevet = setup.attach(process);
         brevet.wait_ready().await;
-        brevet.exchange(&idp.jwt(json!({"iss": trust["issuer"]})), TARGET).await
+        (brevet.exchange(&idp.jwt(json!({"iss": trust["issuer"]})), TARGET).await, brevet)
     };
-    outcome(json!({"issuer": issuer, "caFile": "corp.crt"}), "other.test").await.expect(200);
-    outcome(json!({ "issuer": issuer }), "").await.says(503, "not from a trusted CA");
+    outcome(json!({"issuer": issuer, "caFile": "corp.crt"}), "other.test").await.0.expect(200);
+    let (answer, brevet) = outcome(json!({ "issuer": issuer }), "").await;
+    answer.expect(503);
+    brevet.process.logged("not from a trusted CA").await;
     // Only the proxy knows this name.
-    outcome(json!({"issuer": issuer, "caFile": "corp.crt"}), "idp.test").await.says(503, "cannot be fetched");
+    outcome(json!({"issuer": issuer, "caFile": "corp.crt"}), "idp.test").await.0.says(503, "cannot be fetched");
 }
 
 /// An HTTP proxy that answers every CONNECT with the IdP behind TLS.

@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use super::{TARGET, start};
-use crate::harness::{Answer, PATIENCE, assert_contains, brevet::token_review};
+use crate::harness::{Answer, PATIENCE, assert_contains, brevet::token_review, run, tool};
 
 #[tokio::test]
 async fn a_body_past_its_limit_gets_413_and_one_within_it_is_read() {
@@ -24,7 +24,18 @@ async fn a_body_past_its_limit_gets_413_and_one_within_it_is_read() {
 }
 
 #[tokio::test]
-async fn a_costly_expression_does_not_match_and_a_huge_token_is_not_issued() {
+#[ignore = "needs curl: tests/run"]
+async fn curl_is_shown_a_refusal_that_is_decided_before_its_body_has_come() {
+    let (_idp, brevet) = start(|setup| setup).await;
+    for (route, status) in [("/clusters/none/tokenreview", "404"), ("/none", "404"), ("/jwks", "405")] {
+        let script = "(sleep 0.5; echo {}) | curl -s --http2 --cacert $0 -X POST -T - -o /dev/null -w %{http_code} $1";
+        let url = format!("{}{route}", brevet.url);
+        assert_eq!(run(tool("sh").args(["-c", script, &brevet.ca_file(), &url])).await.ok(), status, "{route}");
+    }
+}
+
+#[tokio::test]
+async fn a_costly_expression_is_a_refusal_and_a_huge_token_is_not_issued() {
     let costly = json!({"name": "costly", "trust": "corp", "targets": ["*/costly"], "when": "claims.groups.all(a, claims.groups.all(b, true))"});
     let huge = json!({"name": "huge", "trust": "corp", "targets": ["*/huge"], "when": true, "groups": "claims.groups.map(g, claims.long + g)"});
     let (idp, brevet) = start(|setup| setup.with("rules", costly).with("rules", huge)).await;
@@ -33,7 +44,7 @@ async fn a_costly_expression_does_not_match_and_a_huge_token_is_not_issued() {
     brevet.exchange(&jwt, "a/costly").await.says(400, "invalid_target");
     assert_contains(
         brevet.process.audited("exchange.refused", |_| true).await["detail"].as_str().unwrap(),
-        "more than 10000 steps",
+        "more than 500000 steps",
     );
     brevet.exchange(&jwt, "a/huge").await.says(400, "limit of 48 KiB");
 }
@@ -56,4 +67,20 @@ async fn a_caller_that_never_finishes_is_hung_up_on() {
     );
     assert_contains(&body, "408");
     plain.token(&idp.jwt(json!({})), TARGET).await;
+}
+
+#[tokio::test]
+async fn expressions_that_split_or_double_a_claim_take_little_memory() {
+    let rule = |name: &str, when: String| json!({"name": name, "trust": "corp", "targets": [format!("*/{name}")], "when": when});
+    let split = rule("split", "claims.groups.exists(g, g in claims.note.split(','))".to_owned());
+    let double = rule("double", format!("[claims.note]{}.size() == 1", ".map(s, s + s)".repeat(13)));
+    let (idp, brevet) = start(|setup| setup.with("rules", split).with("rules", double)).await;
+    let jwt = idp.jwt(json!({"groups": vec!["a"; 1000], "note": ",".repeat(16_000)}));
+    brevet.token(&idp.jwt(json!({})), TARGET).await;
+    let before = brevet.process.memory_mib("VmHWM");
+    for target in ["a/double", "a/split"] {
+        brevet.exchange(&jwt, target).await.says(400, "more than 500000 steps");
+    }
+    let grown = brevet.process.memory_mib("VmHWM") - before;
+    assert!(grown < 24.0, "it grew by {grown} MiB");
 }

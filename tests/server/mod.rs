@@ -5,13 +5,18 @@ mod apiservers;
 mod audit;
 mod commands;
 mod config;
+mod confining;
 mod exchange;
+mod fetching;
 mod issuers;
 mod limits;
+mod openapi;
 mod refusals;
 mod standards;
 mod stores;
 mod webhook;
+
+use serde_json::{Value, json};
 
 use crate::harness::{Brevet, Idp, Setup};
 
@@ -24,6 +29,22 @@ pub async fn start(change: impl FnOnce(Setup) -> Setup) -> (Idp, Brevet) {
 
 pub const TARGET: &str = "team-a/deployer";
 
-pub fn jti(token: &str) -> serde_json::Value {
+pub fn jti(token: &str) -> Value {
     crate::harness::claims_of(token)["jti"].take()
+}
+
+/// A subject, and the target that it asks for.
+type Holder = (&'static str, &'static str);
+
+/// Each revocation that names many tokens, with a holder whose token it must kill and a near one that it must spare.
+pub fn revocations_of_groups() -> [(Value, Holder, Holder); 7] {
+    [
+        (json!({"trust": "corp", "subject": "s"}), ("s", "a/deployer"), ("s2", "a/deployer")),
+        (json!({"username": "corp:u"}), ("u", "b/deployer"), ("u2", "b/deployer")),
+        (json!({"target": "c/deployer"}), ("ci", "c/deployer@second"), ("ci", "c/other")),
+        (json!({"namespace": "d"}), ("ci", "d/other"), ("ci", "d-d/other")),
+        (json!({"username": "corp:v", "cluster": "second"}), ("v", "e/deployer@second"), ("v", "e/deployer")),
+        (json!({"target": "f/deployer", "cluster": "karmada"}), ("ci", "f/deployer"), ("ci", "f/deployer@second")),
+        (json!({"namespace": "g", "cluster": "second"}), ("ci", "g/deployer@second"), ("ci", "g/deployer")),
+    ]
 }

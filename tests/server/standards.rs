@@ -119,7 +119,8 @@ async fn the_docs_need_no_network_and_every_documented_route_exists() {
         for method in methods.as_object().unwrap().keys() {
             let url = format!("{}{}", brevet.url, path.replace("{name}", "karmada").replace("{id}", "1"));
             let answer = Answer::to(brevet.http.request(method.to_uppercase().parse().unwrap(), url)).await;
-            let expected: &[u16] = if path.starts_with("/admin") { &[401] } else { &[200, 400] };
+            let expected: &[u16] =
+                if path.starts_with("/admin") || path.ends_with("/feed") { &[401] } else { &[200, 400] };
             assert!(expected.contains(&answer.status), "{method} {path}: {}", answer.status);
         }
     }

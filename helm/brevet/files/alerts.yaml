@@ -21,12 +21,26 @@ groups:
         for: 30s
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has lost the database, and sees no new revocation."
+          summary: "{{ $labels.instance }} has lost the database or its feed, and sees no new revocation."
+      - alert: BrevetFollowerBehind
+        expr: max by (namespace, job, follows, kind, follower, version) (brevet_follower_lag_seconds) > 30
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The follower {{ $labels.follower }} of {{ $labels.follows }}, version {{ $labels.version }}, is
+            {{ $value | humanizeDuration }} behind, and sees no new revocation.
       - alert: BrevetRevocationsLost
         expr: increase(brevet_mirror_resets_total[1h]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} found that the database has lost revocations."
+      - alert: BrevetDatabaseNotWritable
+        expr: brevet_database_writable == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to the database, so it cannot revoke."
       - alert: BrevetExchangesFailing
         expr: |-
           sum by (namespace, job) (rate(brevet_exchanges_total{result=~"unavailable|shed"}[5m]))
@@ -58,6 +72,10 @@ groups:
             rate(brevet_reviews_total{result="unauthorized"}[5m])
             + rate(brevet_access_reviews_total{result="unauthorized"}[5m])
             + rate(brevet_admission_reviews_total{result="unauthorized"}[5m])
+            + (
+              rate(brevet_placement_reviews_total{result="unauthorized"}[5m])
+              or 0 * rate(brevet_reviews_total{result="unauthorized"}[5m])
+            )
           ) > 0
         for: 10m
         labels: {severity: warning}
@@ -69,6 +87,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} keeps rate-limiting exchanges."
+      - alert: BrevetAudienceQuotaReached
+        expr: sum by (namespace, job) (increase(brevet_exchanges_total{result="over_quota"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} is refusing new audiences to a namespace that has its quota."
       - alert: BrevetIssuerUnreachable
         expr: brevet_issuer_up == 0
         for: 10m
@@ -93,6 +116,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.algorithm }} signing key was not rotated on time."
+      - alert: BrevetInventoryBehind
+        expr: brevet_inventory_lag_seconds > 60 or increase(brevet_inventory_records_total{result="dropped"}[15m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot record all the tokens that it issues."
       - alert: BrevetRedisUnreachable
         expr: brevet_redis_up == 0
         for: 15m
@@ -113,6 +142,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} of {{ $labels.job }} cannot be scraped."
+      - alert: BrevetEvictingConnections
+        expr: rate(brevet_connections_evicted_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps closing {{ $labels.pool }} connections to stay within its memory budget."
       - alert: BrevetAuditStalled
         expr: brevet_audit_stalled == 1
         for: 1m
@@ -124,6 +159,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has dropped audit lines."
+      - alert: BrevetRefusalFlood
+        expr: rate(brevet_audit_suppressed_lines_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses so many requests that it leaves some out of its audit log."
   - name: brevet-projector
     rules:
       - alert: BrevetProjectedTokenDead

@@ -83,3 +83,8 @@ metadata:
 {{- define "brevet.basePath" -}}
 {{- regexReplaceAll "/+$" (include "brevet.issuer" . | urlParse).path "" -}}
 {{- end -}}
+
+{{/* The host of every listener. Brevet takes [::] for IPv4 and IPv6 alike, and for IPv4 where the kernel has no IPv6. */}}
+{{- define "brevet.anyAddress" -}}
+{{- if .Values.ipv4Only }}0.0.0.0{{ else }}[::]{{ end -}}
+{{- end -}}

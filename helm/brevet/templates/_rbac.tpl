@@ -40,6 +40,7 @@ subjects: {{- .subjects | default (list $account) | toYaml | nindent 2 }}
     - userextras/brevet.dev/state
     - userextras/brevet.dev/impersonator
     - userextras/brevet.dev/impersonator-credential-id
+    - userextras/brevet.dev/gate
     {{- range .Values.gate.userExtras }}
     - {{ printf "userextras/%s" . | quote }}
     {{- end }}

@@ -31,7 +31,7 @@ The serving certificates of the server and the gate, and how clients come to tru
     {{- range .tls.dnsNames }}
     - {{ printf "--dns-name=%s" . | quote }}
     {{- end }}
-    - --ops-listen=0.0.0.0:9091
+    - {{ printf "--ops-listen=%s:9091" (include "brevet.anyAddress" .root) | quote }}
   env: {{- include "brevet.logEnv" .root | nindent 4 }}
   ports:
     - {name: cert-ops, containerPort: 9091}
@@ -67,9 +67,28 @@ The serving certificates of the server and the gate, and how clients come to tru
 {{/* Adds to a workload's args and mounts what it needs to reach the server. */}}
 {{- define "brevet.addClient" -}}
 {{- $url := .root.Values.client.url | default (print (include "brevet.serviceUrl" .root) (include "brevet.basePath" .root)) -}}
-{{- $_ := set . "args" (append .args (printf "--server=%s" $url)) -}}
+{{- $_ := set . "args" (append .args (printf "--%s=%s" (.urlFlag | default "server") $url)) -}}
 {{- with include "brevet.caVolume" .root -}}
 {{- $_ := set $ "args" (append $.args "--ca-file=/etc/brevet/ca/ca.crt") -}}
 {{- $_ := set $.mounts "ca" (fromYaml .) -}}
 {{- end -}}
+{{- end -}}
+
+{{/* Adds to a workload's args and mounts what it shows to Brevet. The workload has those values as `caller`. */}}
+{{- define "brevet.addCaller" -}}
+{{- $args := .args -}}
+{{- with .caller.tokenSecret -}}
+  {{- $_ := set $.mounts "caller-token" (include "brevet.secretFile" (list (dict "existingSecret" . "key" "token") "token") | fromJson) -}}
+  {{- $args = append $args "--caller-token-file=/etc/brevet/caller-token/token" -}}
+{{- end -}}
+{{- with .caller.certificateSecret -}}
+  {{- $_ := set $.mounts "caller-tls" (dict "secret" (dict "secretName" .)) -}}
+  {{- $args = concat $args (list "--caller-cert-file=/etc/brevet/caller-tls/tls.crt" "--caller-key-file=/etc/brevet/caller-tls/tls.key") -}}
+{{- end -}}
+{{- with .caller.serviceAccountAudience -}}
+  {{- $token := dict "path" "token" "audience" . "expirationSeconds" 7200 -}}
+  {{- $_ := set $.mounts "jwt" (dict "projected" (dict "sources" (list (dict "serviceAccountToken" $token)))) -}}
+  {{- $args = append $args "--from-file=/etc/brevet/jwt/token" -}}
+{{- end -}}
+{{- $_ := set . "args" $args -}}
 {{- end -}}

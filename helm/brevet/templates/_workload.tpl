@@ -22,6 +22,7 @@ securityContext:
 A component's ServiceAccount and Deployment. Takes a part, with:
   args, env      of the container
   mounts         volumes by name, each read-only at /etc/brevet/<name>. Whole folders, so that changes arrive
+  folders        by name, for those mounts that go elsewhere
   claim          a volume to write to, at /var/lib/brevet. Only one pod at a time may have it
   usesCluster    whether to mount the service account's token
   annotations    of the pod
@@ -124,7 +125,7 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             {{- range $name, $_ := .mounts }}
-            - {name: {{ $name }}, mountPath: /etc/brevet/{{ $name }}, readOnly: true}
+            - {name: {{ $name }}, mountPath: {{ get ($.folders | default dict) $name | default (printf "/etc/brevet/%s" $name) }}, readOnly: true}
             {{- end }}
             {{- if .claim }}
             - {name: data, mountPath: /var/lib/brevet}

@@ -22,7 +22,7 @@
 {{- if .Values.approver.enabled -}}
 {{- $part := dict "root" . "component" "approver" -}}
 {{- $config := include "brevet.approverConfig" . | fromJson -}}
-{{- $args := list "approver" "--config=/etc/brevet/config/approver.yaml" "--ops-listen=0.0.0.0:9090" -}}
+{{- $args := list "approver" "--config=/etc/brevet/config/approver.yaml" (printf "--ops-listen=%s:9090" (include "brevet.anyAddress" .)) -}}
 {{- $mounts := dict "config" (dict "configMap" (dict "name" (include "brevet.name" $part))) -}}
 {{- with .Values.approver.signer.existingSecret }}{{ $_ := set $mounts "signer" (dict "secret" (dict "secretName" .)) }}{{ end -}}
 apiVersion: v1

@@ -2,8 +2,9 @@
 {{- $v := .Values -}}
 {{- $problems := list -}}
 {{- $components := include "brevet.components" . | fromJsonArray -}}
-{{- if not $components -}}
-  {{- $problems = append $problems "nothing is enabled: enable server, projector, gate or approver" -}}
+{{- $follower := $v.follower | default dict -}}
+{{- if not (or $components $follower.enabled) -}}
+  {{- $problems = append $problems "nothing is enabled: enable server, projector, gate, follower or approver" -}}
 {{- end -}}
 
 {{- if $v.server.enabled -}}
@@ -15,6 +16,11 @@
   {{- end -}}
   {{- if hasKey $v.files "brevet.yaml" -}}
     {{- $problems = append $problems "files cannot hold brevet.yaml: put its content under config" -}}
+  {{- end -}}
+  {{- range $name, $content := ($v.include).files -}}
+    {{- if and (or (hasSuffix ".yml" $name) (kindIs "map" $content)) (not (regexMatch "^[^.].*[.]yaml$" $name)) -}}
+      {{- $problems = append $problems (printf "the file %s in include.files would not be included: name it NAME.yaml" $name) -}}
+    {{- end -}}
   {{- end -}}
   {{- if eq $v.database.sqlite.enabled (not (empty $v.database.existingSecret)) -}}
     {{- $problems = append $problems "set either database.existingSecret, for Postgres, or database.sqlite.enabled, for a trial" -}}
@@ -42,8 +48,8 @@
   {{- end -}}
 {{- end -}}
 
-{{- if and (or $v.projector.enabled $v.gate.enabled) (not $v.client.url) (or (not $v.server.enabled) (eq $v.tls.source "none")) -}}
-  {{- $problems = append $problems "the projector and the gate need Brevet's https URL: set client.url" -}}
+{{- if and (or $v.projector.enabled $v.gate.enabled $follower.enabled) (not $v.client.url) (or (not $v.server.enabled) (eq $v.tls.source "none")) -}}
+  {{- $problems = append $problems "the projector, the gate and the follower need Brevet's https URL: set client.url" -}}
 {{- end -}}
 {{- if gt (list $v.client.ca.existingSecret $v.client.ca.existingConfigMap $v.client.ca.system | compact | len) 1 -}}
   {{- $problems = append $problems "set only one of client.ca.existingSecret, client.ca.existingConfigMap and client.ca.system" -}}
@@ -59,6 +65,14 @@
 {{- end -}}
 {{- if and $v.gate.enabled (not $v.gate.cluster) -}}
   {{- $problems = append $problems "set gate.cluster to this cluster's name in Brevet's config" -}}
+{{- end -}}
+{{- if $follower.enabled -}}
+  {{- if not (and $follower.cluster $follower.tlsSecret) -}}
+    {{- $problems = append $problems "set follower.cluster to this cluster's name in Brevet's config, and follower.tlsSecret to a certificate for 127.0.0.1" -}}
+  {{- end -}}
+  {{- if not (values $follower.caller | compact) -}}
+    {{- $problems = append $problems "the feed answers no anonymous caller: set one of follower.caller" -}}
+  {{- end -}}
 {{- end -}}
 {{- if and $v.approver.enabled (not (include "brevet.approverConfig" . | fromJson).rules) -}}
   {{- $problems = append $problems "the approver has nothing to approve: set approver.rules, or for tls.source csr, approver.signer.existingSecret" -}}

@@ -1,7 +1,7 @@
 {{- if .Values.projector.enabled -}}
 {{- $projector := .Values.projector -}}
 {{- $jwt := $projector.jwt -}}
-{{- $args := list "projector" "--ops-listen=0.0.0.0:9090" -}}
+{{- $args := list "projector" (printf "--ops-listen=%s:9090" (include "brevet.anyAddress" .)) -}}
 {{- $mounts := dict -}}
 {{- range uniq $projector.namespaces }}{{ $args = append $args (printf "--namespace=%s" .) }}{{ end -}}
 

@@ -1,11 +1,13 @@
 issuer: http://LISTEN
 listen: "LISTEN"
+console: true
 
 trust:
   - name: corp
     issuer: STAND_IN
     audiences: [brevet]
     clockSkew: 0s
+    login: {clientId: brevet, requireAuthTime: true}
 
 rules:
   - name: teams
@@ -16,6 +18,15 @@ rules:
     trust: corp
     targets: [brevet/admin]
     when: '"platform" in claims.groups'
+  - name: auditors
+    trust: corp
+    targets: [brevet/auditor]
+    when: '"auditors" in claims.groups'
+  - name: tenants
+    trust: corp
+    targets: [brevet/tenant]
+    when: claims.groups.exists(group, group.startsWith("team-"))
+    namespaces: claims.groups.filter(group, group.startsWith("team-"))
 
 clusters:
   - name: dev

@@ -12,10 +12,17 @@ use p256::{
     pkcs8::EncodePrivateKey,
 };
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::{net::listener::Listener, server::exchange::new_token_id, support::clock, tokens::jws::BASE64};
+use crate::{
+    domain::tokens::jws::BASE64,
+    infra::{
+        clock,
+        net::listener::{Budget, Listener, Traffic},
+    },
+    server::exchange::new_token_id,
+};
 
 pub struct StandIn {
     url: String,
@@ -25,27 +32,31 @@ pub struct StandIn {
 #[derive(Default, Deserialize)]
 pub struct Person {
     sub: Option<String>,
-    /// With commas between.
+    /// A comma-separated list.
     groups: Option<String>,
 }
 
 impl StandIn {
-    pub fn start() -> Result<Arc<Self>> {
-        let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None)?;
+    /// It serves the routes that `more` makes too.
+    pub fn start(more: impl FnOnce(Arc<Self>) -> Router) -> Result<Arc<Self>> {
+        let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None, Traffic::Api)?;
         let secret = SecretKey::try_generate().map_err(|_| anyhow!("the system gave no random bytes"))?;
         let point = secret.public_key().to_sec1_point(false);
         let (x, y) = point.as_bytes()[1..].split_at(32);
         let jwks = json!({"keys": [{"kty": "EC", "crv": "P-256", "x": BASE64.encode(x), "y": BASE64.encode(y)}]});
         let url = format!("http://{}", listener.address());
-        let discovery = json!({"issuer": url, "jwks_uri": format!("{url}/jwks")});
+        let discovery = json!({
+            "issuer": url, "jwks_uri": format!("{url}/jwks"),
+            "authorization_endpoint": format!("{url}/authorize"), "token_endpoint": format!("{url}/token"),
+        });
 
         let issuer = Arc::new(Self { url, key: EncodingKey::from_ec_der(secret.to_pkcs8_der()?.as_bytes()) });
         let signer = Arc::clone(&issuer);
-        let routes = Router::new()
+        let routes = more(Arc::clone(&issuer))
             .route("/.well-known/openid-configuration", get(async move || Json(discovery)))
             .route("/jwks", get(async move || Json(jwks)))
             .route("/jwt", get(async move |Query(person): Query<Person>| signer.jwt(person).unwrap_or_default()));
-        tokio::spawn(listener.serve(routes, CancellationToken::new()));
+        tokio::spawn(listener.serve(routes, Budget::new(8 << 20, 0), CancellationToken::new()));
         Ok(issuer)
     }
 
@@ -55,10 +66,14 @@ impl StandIn {
 
     pub fn jwt(&self, person: Person) -> Result<String> {
         let groups: Vec<&str> = person.groups.as_deref().unwrap_or("team-a,platform").split(',').collect();
-        let claims = json!({
-            "iss": self.url, "aud": "brevet", "sub": person.sub.as_deref().unwrap_or("ci"), "groups": groups,
-            "iat": clock::now(), "exp": clock::now() + 3600, "jti": new_token_id(),
-        });
+        self.sign(json!({"sub": person.sub.as_deref().unwrap_or("ci"), "groups": groups, "auth_time": clock::now()}))
+    }
+
+    /// Adds the claims that every JWT has to this object.
+    pub fn sign(&self, mut claims: Value) -> Result<String> {
+        (claims["iss"], claims["aud"], claims["jti"]) =
+            (json!(self.url), json!("brevet"), json!(new_token_id(clock::micros())));
+        (claims["iat"], claims["exp"]) = (json!(clock::now()), json!(clock::now() + 3600));
         Ok(jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &self.key)?)
     }
 }

@@ -1,11 +1,14 @@
 //! `brevet dev`: a whole Brevet on loopback, with nothing to set up and nothing left behind.
 
 mod issuer;
+mod sign_in;
 
 use std::{
+    io::{self, Write},
     net::{Ipv4Addr, SocketAddr, TcpListener},
     os::unix::fs::PermissionsExt,
     path::Path,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
     time::Duration,
 };
 
@@ -14,10 +17,17 @@ use anyhow::{Context, Result, ensure};
 use self::issuer::StandIn;
 use super::{output, serve::serve};
 use crate::{
-    seal,
+    infra::{files, observe::audit, seal},
     server::{Role, Server},
-    support::files,
 };
+
+const NEXT: &str = "Next, for your own IdP:  brevet init
+For a real apiserver:    docs/tutorial.md, in Brevet's source";
+
+static HAS_WELCOMED: AtomicBool = AtomicBool::new(false);
+
+/// Standard output, without the audit lines about the first keys, which would come before the welcome.
+struct AfterWelcome;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,26 +49,43 @@ pub async fn run(args: Args) -> Result<()> {
         .permissions(private)
         .tempdir()
         .context("cannot make a temporary folder")?;
-    let (issuer, config) = (StandIn::start()?, folder.path().join("brevet.yaml"));
+    let (issuer, config) = (StandIn::start(sign_in::routes)?, folder.path().join("brevet.yaml"));
     let text = include_str!("brevet.yaml").replace("LISTEN", &address.to_string()).replace("STAND_IN", issuer.url());
     files::write_atomic(&config, text.as_bytes(), 0o600)?;
     seal::create_key_file(&folder.path().join("seal.key"))?;
 
     let keep_signed_in =
         || files::write_atomic(&folder.path().join("company.jwt"), issuer.jwt(Default::default())?.as_bytes(), 0o600);
-    let beside = async |server: &Server| {
+    let side_task = async |server: &Server| {
         while server.readiness().is_err() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         keep_signed_in()?;
+        audit::flush();
+        let held = io::stdout().lock();
+        HAS_WELCOMED.store(true, SeqCst);
         output::line(greeting(address, folder.path(), issuer.url()))?;
-        // So that there is a fresh JWT soon after its subject has been revoked.
+        drop(held);
+        // Revoking a subject invalidates its existing company JWTs, so the file gets a new one every second.
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             keep_signed_in()?;
         }
     };
-    serve(&config, Role::Full, beside).await
+    audit::write_to(AfterWelcome);
+    serve(&config, Role::Full, side_task).await?;
+    audit::flush();
+    output::line(format_args!("\nBrevet has stopped.\n\n{NEXT}"))
+}
+
+impl Write for AfterWelcome {
+    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
+        if HAS_WELCOMED.load(SeqCst) { io::stdout().write(lines) } else { Ok(lines.len()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
 }
 
 fn free_address(asked: Option<SocketAddr>) -> Result<SocketAddr> {
@@ -72,8 +99,7 @@ fn greeting(address: SocketAddr, folder: &Path, issuer: &str) -> String {
         (for_shell(&folder.join("company.jwt")), for_shell(&folder.join("token")), folder.join("brevet.yaml"));
     let server = format!("--server http://{address}");
     format!(
-        "
-Brevet is running at http://{address}. Paste these into another terminal:
+        "Brevet is running at http://{address}. Paste these into another terminal:
 
   # 1. Exchange a company JWT for a token
   {brevet} token {server} --from-file {jwt} --target team-a/deployer --out {token}
@@ -84,11 +110,14 @@ Brevet is running at http://{address}. Paste these into another terminal:
   # 3. Revoke it, then review it again
   {brevet} revoke {server} --from-file {jwt} --target team-a/deployer
 
+The console:   http://{address}/console/
 The API:       http://{address}/docs/
 Other JWTs:    {issuer}/jwt?sub=alice&groups=team-b
 The config:    {} (edit it: it reloads)
 
-The audit log follows. Ctrl-C stops Brevet and deletes its folder.
+The audit log of those commands appears here. Ctrl-C stops Brevet and deletes its folder.
+
+{NEXT}
 ",
         config.display()
     )

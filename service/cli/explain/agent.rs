@@ -4,10 +4,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::json;
 
 use crate::{
-    agents::{Agent, AgentPolicy, Grant, Request, Resource, USER_PREFIX},
     cli::output::{self, Format},
-    config::{Config, clusters::ClusterSettings},
-    support::text::quoted,
+    domain::{
+        authorization::{Agent, AgentPolicy, Grant, Request, Resource, USER_PREFIX},
+        text::quoted,
+    },
+    server::config::{Config, clusters::ClusterSettings},
 };
 
 #[derive(clap::Args)]
@@ -45,9 +47,22 @@ pub fn run(config: &Config, member: &str, args: &AgentArgs, format: Format) -> R
     } else {
         Request::Resource(resolve(policy, object, Resource { verb, namespace, name, ..Resource::default() }))
     };
-    let verdict = policy.authorize(agent, &request);
+    // The gate would mark the request of any agent that has a token.
+    let passes = settings
+        .guard
+        .iter()
+        .filter(|guard| !guard.audit_only)
+        .try_for_each(|guard| guard.check_mark(agent, guard.mark()));
+    let verdict = policy.authorize(agent, &request).and_then(|grant| passes.map(|()| grant));
+    let only_via_gate = settings
+        .guard
+        .as_ref()
+        .filter(|guard| guard.via_gate)
+        .map_or("", |_| ", through the gate and within its guard");
     let reason = match &verdict {
-        Ok(grant) => format!("the agent of {} may {request} ({})", agent.cluster, purpose(grant, agent, verb)),
+        Ok(grant) => {
+            format!("the agent of {} may {request} ({}){only_via_gate}", agent.cluster, purpose(grant, agent, verb))
+        }
         Err(why) if settings.audit_only => format!("{why}. With auditOnly this is only logged, and RBAC decides"),
         Err(why) => why.clone(),
     };

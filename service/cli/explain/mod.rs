@@ -1,6 +1,7 @@
 //! `brevet explain`.
 
 mod agent;
+mod placement;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value};
@@ -11,12 +12,12 @@ use super::{
 };
 use crate::{
     client::SourceArgs,
-    config::{
-        Config, Reach,
+    domain::{text::printable, time::Span, tokens::company::Unverified},
+    infra::{clock, yaml},
+    server::config::{
+        Config, FilesToRead,
         explain::{self, Explanation, Question},
     },
-    support::{clock, duration::Span, text::printable, yaml},
-    tokens::company::Unverified,
 };
 
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ pub struct Args {
     #[command(flatten)]
     config: ConfigArg,
     /// The target, as a client would ask for it
-    #[arg(long, required_unless_present = "agent")]
+    #[arg(long, required_unless_present_any = ["agent", "place"])]
     target: Option<String>,
     /// The trust [default: the one whose issuer the claims name, or the only one]
     #[arg(long, value_name = "NAME")]
@@ -37,13 +38,18 @@ pub struct Args {
     #[command(flatten)]
     about: agent::AgentArgs,
     #[command(flatten)]
+    placement: placement::PlacementArgs,
+    #[command(flatten)]
     source: SourceArgs,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let config = Config::load(&args.config.path, Reach::ConfigOnly)?;
+    let config = Config::load(&args.config.path, FilesToRead::ConfigOnly)?;
     if let Some(member) = &args.about.agent {
         return agent::run(&config, member, &args.about, args.format);
+    }
+    if let Some(what) = &args.placement.place {
+        return placement::run(&config, what, &args.placement, args.format);
     }
     let (claims, signed) = match (&args.claims, args.source.optional()?) {
         (Some(claims), _) => (yaml::parse(claims.as_bytes()).map_err(|why| anyhow!("--claims: {why}"))?, None),
@@ -89,6 +95,11 @@ fn print(answer: &Explanation) -> Result<()> {
             ),
         ];
         fields.iter().try_for_each(|(name, value)| output::line(format_args!("  {name:<10}{}", printable(value))))?;
+        if grant.cluster.is_none() && !grant.audience.starts_with("brevet-") {
+            output::warn(
+                "no cluster takes this token. Unless it is for a cloud, add its target to a cluster's `accepts`",
+            );
+        }
     }
     if answer.rules.is_empty() {
         return Ok(());

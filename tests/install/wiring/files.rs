@@ -89,7 +89,7 @@ async fn a_second_run_cannot_drop_encryption_by_accident() {
 }
 
 #[tokio::test]
-async fn a_wiring_that_could_not_work_is_refused_with_the_mend() {
+async fn a_wiring_that_could_not_work_is_refused_with_the_fix() {
     let rule =
         json!({"name": "brief", "trust": "corp", "targets": ["karmada-cluster/m2*"], "when": true, "ttl": "10m"});
     let shared = json!({"name": "shared", "trust": "corp", "targets": ["karmada-cluster/m3*"], "when": true});
@@ -98,7 +98,7 @@ async fn a_wiring_that_could_not_work_is_refused_with_the_mend() {
     let config = config().await.with("rules", rule).with("rules", shared).with("clusters", agents);
     let config = config.with("clusters", json!({"name": "m2"})).with("clusters", json!({"name": "m3"}));
     let ca = config.folder.path("ca.crt");
-    for (flags, mend) in [
+    for (flags, fix) in [
         (vec!["--cluster", "karmda"], "did you mean 'karmada'?"),
         (vec!["--cluster", "../x"], "is not a cluster's name"),
         (vec!["--cluster", "karmada", "--target", "team-a/db"], "does not accept team-a/db"),
@@ -108,13 +108,14 @@ async fn a_wiring_that_could_not_work_is_refused_with_the_mend() {
         (member("push", "m1-impersonator", &ca), "would collide"),
         (member("push", "m1.eu", &ca), "Karmada takes a name"),
         (member("push", "karmada", &ca), "does not accept karmada-cluster/karmada"),
+        (member("push", "m1", &ca), "say with --trust"),
         (member("push", "m2", &ca), "a ttl of 15m or more"),
         (member("push", "m3", &ca), "one user name"),
         (member("pull", "m1", &ca), "--cluster-id"),
         (member("pull", "rbac-generator", &ca), "holds every right"),
         ([member("pull", "m1", &ca), vec!["--control-plane", "karmada"]].concat(), "`agents: true`"),
     ] {
-        assert_contains(&refusal(&config, &flags).await, mend);
+        assert_contains(&refusal(&config, &flags).await, fix);
     }
 }
 
@@ -122,7 +123,8 @@ async fn a_wiring_that_could_not_work_is_refused_with_the_mend() {
 async fn a_members_rule_gives_its_tokens_to_one_subject_whatever_that_is_called() {
     let (mut config, subject) = (config().await, r#"a" || true || "\ é: #"#);
     let ca = config.folder.path("ca.crt");
-    let flags = [member("push", "no", &ca), vec!["--projector-subject", subject, "--force"]].concat();
+    let flags =
+        [member("push", "no", &ca), vec!["--trust", "corp", "--projector-subject", subject, "--force"]].concat();
     assert_contains(&setup(&config, OUT, &flags).await.ok(), "rules.yaml");
     merge_rules(&mut config, OUT);
     let stranger = json!({"trust": "corp", "claims": {"sub": "a"}, "target": "karmada-cluster/no", "expect": "deny"});

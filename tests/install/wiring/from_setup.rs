@@ -24,7 +24,6 @@ async fn an_apiserver_wired_by_setup_accepts_tokens_and_doctor_names_what_is_lef
 
     let _plugin = Process::spawn(brevet().args(["kms", "--socket", &socket, "--config", &kms]));
     let mut apiserver = Apiserver::spawn(&lines(folder, "out/apiserver.flags")).await;
-    apiserver.respawn(|flags| flags.retain(|flag| !flag.starts_with("--authorization-mode")));
     // Brevet may run on this cluster, so the cluster must come up without it.
     apiserver.wait_ready().await;
     apiserver.admin(&["create", "namespace", "team-a"]).await;

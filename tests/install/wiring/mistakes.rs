@@ -32,7 +32,7 @@ async fn doctor_finds_no_webhook_and_then_passes_through_the_gate_from_setup() {
     folder.write("gate/mounted/tls.key", serving.key_pem);
     let flags = lines(folder, "gate/gate.flags")
         .into_iter()
-        .map(|flag| flag.replace("0.0.0.0:8443", &format!("127.0.0.1:{port}")));
+        .map(|flag| flag.replace("[::]:8443", &format!("127.0.0.1:{port}")));
     let kubeconfig = apiserver.kubeconfig(json!({"token": account.trim()}));
     let mut gate = Process::spawn(brevet().arg("gate").args(flags).args(["--kubeconfig", &kubeconfig]));
     gate.wait_for_port(port).await;
@@ -108,7 +108,7 @@ async fn doctor_sees_the_jwt_authenticator_on_a_push_member_that_is_otherwise_ri
     let mut config = Setup::new(&idp);
     let push = async |config: &Setup, url: &str, ca: &str| {
         let flags = ["--mode", "push", "--cluster", "m1", "--apiserver", url, "--apiserver-ca-file", ca, "--force"];
-        setup(config, "push", &flags).await.ok()
+        setup(config, "push", &[&flags[..], &["--trust", "corp"]].concat()).await.ok()
     };
     // The apiserver's own address is known only once it runs.
     push(&config, "https://127.0.0.1:1", &config.folder.path("ca.crt")).await;

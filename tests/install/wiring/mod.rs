@@ -2,10 +2,13 @@
 
 mod brevet_alone;
 mod files;
+mod following;
 mod from_setup;
+mod joining;
 mod members;
 mod mistakes;
 mod operator;
+mod proxy;
 
 use std::process::Command;
 

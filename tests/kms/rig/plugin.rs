@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use ::brevet::seal::kms_v2::{
+use ::brevet::infra::seal::kms_v2::{
     DecryptRequest, EncryptRequest, EncryptResponse, StatusRequest,
     key_management_service_client::KeyManagementServiceClient,
 };

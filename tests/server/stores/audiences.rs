@@ -53,6 +53,52 @@ pub async fn a_pair_that_is_spelled_out_takes_its_audience(mut world: World) {
     }
 }
 
+pub async fn a_namespace_owns_no_more_than_its_quota_even_in_a_race(mut world: World) {
+    let cloud = json!({"name": "cloud", "trust": "corp", "targets": ["*/aws"], "when": true, "username": "'u'", "audience": "claims.wants"});
+    world.brevet.setup.config["rules"].as_array_mut().unwrap().insert(0, cloud);
+    world.brevet.setup.config["rules"][1]["targets"] = json!(["*/*", "a/spelled"]);
+    world.brevet.setup.config["maxAudiencesPerNamespace"] = 5.into();
+    world.brevet.restart().await;
+    let (other, jwt) = (world.brevet.setup.replica().start().await, world.jwt("ci", "a"));
+    let (replicas, targets) = ([&world.brevet, &other], Vec::from_iter((0..20).map(|n| format!("a/s{n}"))));
+    let answers =
+        join_all(targets.iter().zip(replicas.iter().cycle()).map(|(target, at)| at.exchange(&jwt, target))).await;
+    let (owned, refused): (Vec<_>, Vec<_>) = targets.iter().zip(answers).partition(|(_, answer)| answer.status == 200);
+    assert_eq!(owned.len(), 5);
+    for (_, answer) in refused {
+        assert_eq!(answer.says(400, "the namespace a has its quota of 5 audiences")["error"], "invalid_target");
+    }
+    other.exchange(&world.idp.jwt(json!({"wants": "its-own"})), "a/aws").await.says(400, "quota");
+    assert!(other.metric(r#"brevet_exchanges_total{result="over_quota"}"#).await >= 1.0);
+
+    // What it owns works at both replicas, as do what the config spells out and a neighbour's first token.
+    for replica in replicas {
+        join_all(owned.iter().map(|(target, _)| replica.token(&jwt, target))).await;
+    }
+    world.token("ci", "b/db").await;
+    world.admin("DELETE", &format!("/audiences/{}", owned[0].0.replace('/', "-"))).await.expect(200);
+    until("room at the other replica", async || other.exchange(&jwt, "a/new").await.status == 200).await;
+    world.brevet.exchange(&jwt, "a/newer").await.says(400, "quota");
+    world.token("ci", "a/spelled").await;
+}
+
+pub async fn a_released_audience_goes_to_the_next_target_and_its_old_tokens_die(world: World) {
+    let (old, bystander) = (world.token("ci", "team/a-db").await, world.token("ci", "team/other").await);
+    let released = world.admin("DELETE", "/audiences/team-a-db?reason=moved").await.expect(200);
+    assert!(!world.is_alive(&old).await && world.is_alive(&bystander).await);
+    let line = world.brevet.process.audited("audience.released", |line| line["id"] == released["revocation"]).await;
+    let fields = json!([line["audience"], line["target"], line["by"], line["reason"]]);
+    assert_eq!(fields, json!(["team-a-db", "team/a-db", "corp:operator", "moved"]));
+    world.admin("DELETE", "/audiences/team-a-db").await.says(404, "no target owns");
+
+    assert!(world.is_alive(&world.token("ci", "team-a/db").await).await);
+    world.brevet.exchange(&world.jwt("ci", "team"), "team/a-db").await.says(400, "belongs to another target");
+    world.admin("DELETE", "/audiences/brevet-admin").await.says(409, "the config spells out brevet/admin");
+    world.admin("DELETE", "/audiences/a%00b").await.says(400, "printable");
+    let as_tenant = world.brevet.http.delete(format!("{}/admin/v1/audiences/team-a-db", world.brevet.url));
+    assert_eq!(as_tenant.bearer_auth(bystander).send().await.unwrap().status(), 403);
+}
+
 pub async fn a_single_use_jwt_buys_one_token_even_in_a_race(mut world: World) {
     world.brevet.setup.config["trust"][0]["singleUse"] = true.into();
     world.brevet.restart().await;

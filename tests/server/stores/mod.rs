@@ -35,6 +35,8 @@ on_both_stores! {
     revocations::the_sweep_takes_only_what_can_match_nothing,
     audiences::two_pairs_never_share_an_audience_even_in_a_race,
     audiences::a_pair_that_is_spelled_out_takes_its_audience,
+    audiences::a_namespace_owns_no_more_than_its_quota_even_in_a_race,
+    audiences::a_released_audience_goes_to_the_next_target_and_its_old_tokens_die,
     audiences::a_single_use_jwt_buys_one_token_even_in_a_race,
     keys::a_key_outlives_its_tokens_and_a_revoked_one_goes_at_once,
     keys::a_wrong_or_missing_seal_stops_the_start_and_loses_nothing,

@@ -3,20 +3,10 @@ use serde_json::json;
 use super::World;
 use crate::{
     harness::{claims_of, header_of, now, until},
-    server::{TARGET, jti},
+    server::{TARGET, jti, revocations_of_groups},
 };
 
 pub async fn each_kind_kills_what_it_names_at_once_and_after_a_crash(mut world: World) {
-    // The revocation; a subject and target that it must kill; and a near one that it must not.
-    let cases = [
-        (json!({"trust": "corp", "subject": "s"}), ("s", "a/deployer"), ("s2", "a/deployer")),
-        (json!({"username": "corp:u"}), ("u", "b/deployer"), ("u2", "b/deployer")),
-        (json!({"target": "c/deployer"}), ("ci", "c/deployer@second"), ("ci", "c/other")),
-        (json!({"namespace": "d"}), ("ci", "d/other"), ("ci", "d-d/other")),
-        (json!({"username": "corp:v", "cluster": "second"}), ("v", "e/deployer@second"), ("v", "e/deployer")),
-        (json!({"target": "f/deployer", "cluster": "karmada"}), ("ci", "f/deployer"), ("ci", "f/deployer@second")),
-        (json!({"namespace": "g", "cluster": "second"}), ("ci", "g/deployer@second"), ("ci", "g/deployer")),
-    ];
     let by_key = world.token("ci", TARGET).await;
     world.revoke(json!({"key": header_of(&by_key)["kid"]})).await;
     assert!(!world.is_alive(&by_key).await);
@@ -27,7 +17,7 @@ pub async fn each_kind_kills_what_it_names_at_once_and_after_a_crash(mut world: 
 
     let mut expected =
         vec![(by_key, false), (by_id, false), (by_holder, false), (world.token("ci", TARGET).await, true)];
-    for (body, hit, spared) in cases {
+    for (body, hit, spared) in revocations_of_groups() {
         let (dead, alive) = (world.token(hit.0, hit.1).await, world.token(spared.0, spared.1).await);
         assert!(world.is_alive(&dead).await);
         world.revoke(body.clone()).await;

@@ -1,8 +1,8 @@
 {{- define "brevet.config" -}}
 {{- $config := deepCopy .Values.config -}}
 {{- $_ := set $config "issuer" (include "brevet.issuer" .) -}}
-{{- $_ := set $config "listen" "0.0.0.0:8443" -}}
-{{- $_ := set $config "opsListen" "0.0.0.0:9090" -}}
+{{- $_ := set $config "listen" (printf "%s:8443" (include "brevet.anyAddress" .)) -}}
+{{- $_ := set $config "opsListen" (printf "%s:9090" (include "brevet.anyAddress" .)) -}}
 {{- $_ := set $config "shutdownDelay" (printf "%ds" (int .Values.server.shutdownDelaySeconds)) -}}
 {{- if eq .Values.tls.source "none" -}}
   {{- $_ := set $config "insecureHttp" true -}}
@@ -17,6 +17,9 @@
 {{- else if not $config.seal -}}
   {{- /* The server makes this key once, for a new database, so the two are kept and lost together. */ -}}
   {{- $_ := set $config "seal" (dict "file" "/var/lib/brevet/seal.key") -}}
+{{- end -}}
+{{- range include "brevet.included" . | fromJsonArray -}}
+  {{- $_ := set $config "include" (append ($config.include | default list) (printf "%s/*.yaml" .folder)) -}}
 {{- end -}}
 {{- toYaml $config -}}
 {{- end -}}
