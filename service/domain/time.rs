@@ -8,6 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::text::quoted;
 
+/// How many seconds two clocks may differ by, and how far a clock may jump.
+pub const CLOCK_TOLERANCE: i64 = 300;
 /// Longer than any setting needs, and short enough that no sum with a time overflows.
 const LONGEST: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 

@@ -9,10 +9,11 @@ use std::{
     time::Instant,
 };
 
-use crate::{domain::time::Span, infra::clock};
+use crate::{
+    domain::time::{CLOCK_TOLERANCE, Span},
+    infra::clock,
+};
 
-/// How many seconds two clocks may differ by, and how far a clock may jump.
-pub const CLOCK_TOLERANCE: i64 = 300;
 /// A company JWT confirms the clock if its `iat` is within this many seconds of it.
 const FRESH: i64 = 60;
 /// A machine that was paused also sees a jump ahead, and an unready replica may get no JWT to confirm it with. So the

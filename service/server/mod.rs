@@ -66,10 +66,13 @@ use self::{
     store::{Access, Store},
     verify::Verifier,
 };
-use crate::infra::{
-    files,
-    net::{listener::Budget, tls::SharedTls},
-    seal::{self, Seal},
+use crate::{
+    domain::time::CLOCK_TOLERANCE,
+    infra::{
+        files,
+        net::{listener::Budget, tls::SharedTls},
+        seal::{self, Seal},
+    },
 };
 
 pub struct Server {
@@ -225,7 +228,7 @@ pub fn rotation_rules(config: &Config) -> RotationRules {
         rotate_every: config.settings.rotate_every.seconds(),
         longest_ttl: config.longest_ttl(),
         // A replica's clock may be this far ahead of the store's.
-        grace: config.longest_staleness.as_secs() as i64 + clocks::CLOCK_TOLERANCE,
+        grace: config.longest_staleness.as_secs() as i64 + CLOCK_TOLERANCE,
     }
 }
 

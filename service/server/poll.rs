@@ -6,9 +6,12 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::{Server, clocks::CLOCK_TOLERANCE, store::Head};
+use super::{Server, store::Head};
 use crate::{
-    domain::{revocation::Index, time::rfc3339},
+    domain::{
+        revocation::Index,
+        time::{CLOCK_TOLERANCE, rfc3339},
+    },
     infra::{clock, observe::audit},
 };
 

@@ -6,12 +6,12 @@ use quick_cache::{Weighter, sync::Cache};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{LiveConfig, Role, Server, clocks::CLOCK_TOLERANCE, context::Context, mirror::Stale};
+use super::{LiveConfig, Role, Server, context::Context, mirror::Stale};
 use crate::{
     domain::{
         revocation::Refusal,
         text::quoted,
-        time::rfc3339,
+        time::{CLOCK_TOLERANCE, rfc3339},
         tokens::{
             self, Claims, TokenFacts,
             jws::{Parts, decode_json},

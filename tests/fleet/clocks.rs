@@ -45,7 +45,7 @@ impl Rig {
         let token = async || brevet.token(&idp.jwt(json!({})), TARGET).await;
         let (by_id, by_holder, live) = (token().await, token().await, token().await);
         brevet.revoke(&admin, json!({"tokenId": jti(&by_id)})).await;
-        revoke_held(&brevet, &by_holder).await.expect(200);
+        brevet.revoke_held(&by_holder).await.expect(200);
         brevet.revoke(&admin, json!({"namespace": "team-b"})).await;
         // The last entry is never swept.
         brevet.revoke(&admin, json!({"namespace": "other"})).await;
@@ -82,7 +82,7 @@ impl Rig {
         for token in self.revoked.iter().chain([&self.live]) {
             self.brevet.review("karmada", token).await.says(503, reason);
         }
-        revoke_held(&self.brevet, &self.live).await.says(503, "may still work");
+        self.brevet.revoke_held(&self.live).await.says(503, "may still work");
     }
 
     async fn assert_healed(&mut self) {
@@ -110,10 +110,6 @@ async fn spawn(setup: &Setup) -> Process {
     process.logged("listening").await;
     faketime::remove_shared_memory(&process);
     process
-}
-
-async fn revoke_held(brevet: &Brevet, token: &str) -> Answer {
-    Answer::to(brevet.post("/revoke").form(&[("token", token)])).await
 }
 
 fn seconds(time: &Value) -> i64 {
@@ -169,7 +165,7 @@ async fn a_start_while_both_clocks_are_ahead_revives_nothing(mut rig: Rig) {
     let from_the_future = rig.brevet.token(&rig.lasting_jwt(), TARGET).await;
     assert_ne!(header_of(&from_the_future)["kid"], header_of(&rig.live)["kid"]);
     // This entry's position is three days ahead, and so are the stamps of all later tokens.
-    revoke_held(&rig.brevet, &rig.live).await.expect(200);
+    rig.brevet.revoke_held(&rig.live).await.expect(200);
     rig.revoked.extend([from_the_future, rig.live.clone()]);
 
     rig.step(0, 0).await;

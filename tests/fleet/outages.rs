@@ -31,7 +31,7 @@ async fn a_replica_waits_for_its_database_serves_from_memory_and_then_fails_clos
     Answer::to(brevet.post("/admin/v1/revocations").bearer_auth(&admin).json(&json!({"target": TARGET})))
         .await
         .says(503, "may not have been stored");
-    Answer::to(brevet.post("/revoke").form(&[("token", &token)])).await.says(503, "may still work");
+    brevet.revoke_held(&token).await.says(503, "may still work");
 
     brevet.setup.config["maxStaleness"] = "3s".into();
     brevet.setup.save();
@@ -73,7 +73,7 @@ async fn a_replica_that_has_missed_a_lift_does_not_take_a_new_token_for_dead() {
     Answer::to(lift.bearer_auth(&admin)).await.expect(200);
     let new = current.token(&jwt, TARGET).await;
 
-    let revoke = async |token: &str| Answer::to(behind.post("/revoke").form(&[("token", token)])).await;
+    let revoke = async |token: &str| behind.revoke_held(token).await;
     revoke(&old).await.expect(200);
     revoke(&new).await.says(503, "may still work");
 }

@@ -66,7 +66,7 @@ async fn it_carries_no_name_no_reason_and_nothing_of_another_cluster_and_resumes
     server.revoke(&admin, json!({"namespace": "hidden", "cluster": "guarded"})).await;
     let jwt = idp.jwt(json!({"groups": ["team-a", "neighbours-a"]}));
     for target in ["neighbours-a/deployer@guarded", TARGET] {
-        Answer::to(server.post("/revoke").form(&[("token", server.token(&jwt, target).await)])).await.expect(200);
+        server.revoke_held(&server.token(&jwt, target).await).await.expect(200);
     }
 
     let read = async |more: Value| {
@@ -91,7 +91,7 @@ async fn a_credential_that_is_revoked_or_removed_loses_the_feed() {
     let mut server = with_three_clusters(&idp).start().await;
     let follow = server.token(&idp.jwt(json!({"sub": "node"})), "brevet/follow@karmada").await;
     let mut by_token = ask(&server, "karmada", &follow, json!({})).send().await.unwrap();
-    Answer::to(server.post("/revoke").form(&[("token", &follow)])).await.expect(200);
+    server.revoke_held(&follow).await.expect(200);
     read_until(&mut by_token, "no longer good").await;
     assert_eq!(by_token.text().await.unwrap(), "");
     Answer::to(ask(&server, "karmada", &follow, json!({}))).await.says(401, "was revoked");

@@ -115,6 +115,6 @@ async fn it_falls_back_to_reviews_with_a_released_server() {
     gate.process.logged("it has no feed").await;
     let token = released.token(&rig.sts.idp.jwt(json!({})), "team-a/deployer").await;
     let mut watch = gate.watch(&gate.http2, &token, &rig.create("start").await).await;
-    Answer::to(released.post("/revoke").form(&[("token", &token)])).await.expect(200);
+    released.revoke_held(&token).await.expect(200);
     watch.ends().await;
 }

@@ -98,7 +98,7 @@ impl Sts {
     }
 
     pub async fn revoke(&self, token: &str) {
-        Answer::to(self.brevet.post("/revoke").form(&[("token", token)])).await.expect(200);
+        self.brevet.revoke_held(token).await.expect(200);
     }
 }
 

@@ -193,6 +193,11 @@ impl Brevet {
         Answer::to(self.post("/admin/v1/revocations").bearer_auth(admin_token).json(&body)).await.expect(201)
     }
 
+    /// Revokes a token as its holder does.
+    pub async fn revoke_held(&self, token: &str) -> Answer {
+        Answer::to(self.post("/revoke").form(&[("token", token)])).await
+    }
+
     pub async fn metric(&self, series: &str) -> f64 {
         let exposition = self.get("/metrics").await.text;
         super::metric(&exposition, series).unwrap_or_else(|| panic!("no {series} in:\n{exposition}"))

@@ -8,6 +8,7 @@ use super::{is_in_own_network, shared_library};
 use crate::{
     harness::{Answer, Brevet, Idp, Process, Setup, brevet::exchange_form, run, tool},
     install::chart::{Objects, Release, text},
+    release::RELEASED,
 };
 
 const IPV4: &str = "127.0.0.1";
@@ -80,10 +81,10 @@ async fn the_released_binary_takes_the_charts_addresses_and_ipv4_only_serves_it_
     if !is_in_own_network().await {
         return;
     }
-    let (idp, released) = (Idp::start().await, std::env::var("BREVET_RELEASED").unwrap());
-    answers_only_at(&mut as_in_the_chart(&idp, json!({})).await.run_by(&released).spawn(), &[IPV4, IPV6]).await;
+    let idp = Idp::start().await;
+    answers_only_at(&mut as_in_the_chart(&idp, json!({})).await.run_by(&*RELEASED).spawn(), &[IPV4, IPV6]).await;
 
-    let setup = as_in_the_chart(&idp, json!({"ipv4Only": true})).await.run_by(&released);
+    let setup = as_in_the_chart(&idp, json!({"ipv4Only": true})).await.run_by(&*RELEASED);
     let no_ipv6 = shared_library(&setup.folder, "no-ipv6.so", NO_IPV6).await;
     let process = Process::spawn(setup.command(&["serve"]).env("LD_PRELOAD", no_ipv6));
     answers_only_at(&mut setup.attach(process), &[IPV4]).await;

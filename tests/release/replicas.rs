@@ -75,7 +75,7 @@ impl Pair<'_> {
             let status = ask().await.expect(200)["status"].take();
             assert_ne!(status["denied"], true, "{status}");
 
-            Answer::to(self.writer.post("/revoke").form(&[("token", &token)])).await.expect(200);
+            self.writer.revoke_held(&token).await.expect(200);
             self.dies(&token).await;
             assert_eq!(ask().await.expect(200)["status"]["denied"], true);
         }

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{member, repeat, repeat_until, revoke, setup};
+use super::{member, repeat, repeat_until, setup};
 use crate::harness::{
     Answer, Brevet, Idp, Process, Setup, assert_contains, brevet, claims_of, idp::encode, process::Signal, run, tool,
     until,
@@ -75,7 +75,7 @@ async fn with_the_reader_stalled_a_tenant_takes_no_room_from_a_neighbour_or_an_a
     // The tenant fills what it may with granted exchanges, then with revocations, and then with refusals.
     let answers = repeat_until(503, async |_| server.exchange(&jwt, "a/db").await).await;
     let tokens: Vec<_> = answers.iter().filter_map(|answer| answer.json["access_token"].as_str()).collect();
-    repeat(tokens.len(), async |n| until("a turn", async || revoke(&server, tokens[n]).await.status == 200).await)
+    repeat(tokens.len(), async |n| until("a turn", async || server.revoke_held(tokens[n]).await.status == 200).await)
         .await;
     let lost_revocations = lost(&server).await;
     assert!(lost_revocations > 0.0);
@@ -86,7 +86,7 @@ async fn with_the_reader_stalled_a_tenant_takes_no_room_from_a_neighbour_or_an_a
     .await;
 
     let neighbour = server.token(&member(&idp, "ci", "b"), "b/db").await;
-    revoke(&server, &neighbour).await.expect(200);
+    server.revoke_held(&neighbour).await.expect(200);
     server.revoke(&admin, json!({"namespace": "a"})).await;
     let reading = std::thread::spawn(move || BufReader::new(reader).lines().map(Result::unwrap).collect::<Vec<_>>());
     server.process.end_with(Signal::TERM);

@@ -23,10 +23,6 @@ fn member(idp: &Idp, subject: &str, namespace: &str) -> String {
     idp.jwt(json!({"sub": subject, "groups": [namespace]}))
 }
 
-async fn revoke(server: &Brevet, token: &str) -> Answer {
-    Answer::to(server.post("/revoke").form(&[("token", token)])).await
-}
-
 /// Makes `count` requests, 50 at a time.
 async fn repeat<T>(count: usize, request: impl AsyncFn(usize) -> T) -> Vec<T> {
     stream::iter(0..count).map(async |n| request(n).await).buffer_unordered(50).collect().await

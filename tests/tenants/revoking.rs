@@ -5,7 +5,7 @@ use std::cell::Cell;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::{connections, count, member, repeat, revoke, setup};
+use super::{connections, count, member, repeat, setup};
 use crate::harness::{Answer, Idp, Setup, until};
 
 fn with_day_long_tokens(idp: &Idp) -> Setup {
@@ -38,7 +38,7 @@ async fn a_tenants_backlog_of_revocations_keeps_nobody_else_waiting() {
         until("the flood to be over its share", async || is_full.get() || revoked.get() == tokens.len()).await;
         let before = revoked.get();
         let (answers, _) = tokio::join!(
-            join_all(others.iter().map(|token| revoke(&server, token))),
+            join_all(others.iter().map(|token| server.revoke_held(token))),
             server.revoke(&admin, json!({"namespace": "d"}))
         );
         assert_eq!(count(&answers, 200), 3);
@@ -62,7 +62,7 @@ async fn a_namespace_adds_entries_only_at_its_pace_and_its_tokens_still_die() {
     let (server, jwt) = (with_day_long_tokens(&idp).start().await, member(&idp, "flood", "a"));
     let tokens = repeat(345, async |_| server.token(&jwt, "a/db").await).await;
     for token in &tokens {
-        revoke(&server, token).await.expect(200);
+        server.revoke_held(token).await.expect(200);
     }
     assert!(!server.accepts("karmada", &tokens[344]).await);
 
@@ -78,6 +78,6 @@ async fn a_token_makes_one_entry_however_often_it_is_sent() {
     let idp = Idp::start().await;
     let server = setup(&idp).start().await;
     let token = server.token(&member(&idp, "ci", "a"), "a/db").await;
-    assert_eq!(count(&repeat(100, async |_| revoke(&server, &token).await).await, 200), 100);
+    assert_eq!(count(&repeat(100, async |_| server.revoke_held(&token).await).await, 200), 100);
     assert_eq!(server.metric(r#"brevet_revocations_total{kind="token"}"#).await, 1.0);
 }

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde_json::{Value, json};
 use sqlx::{Connection, SqliteConnection};
 
-use super::{connections, member, revoke, setup};
+use super::{connections, member, setup};
 use crate::harness::{
     Answer, Brevet, Idp, Link, Postgres, Relay, brevet::token_review, claims_of, header_of, idp::encode, until,
 };
@@ -68,12 +68,12 @@ async fn a_token_of_a_newer_version_is_never_called_dead_and_can_be_revoked() {
 
         // The two share their id, so the token that this replica can read shows whether that was revoked.
         let forged = format!("{}.{}", newer.rsplit_once('.').unwrap().0, encode([1; 64]));
-        revoke(&server, &forged).await.expect(200);
+        server.revoke_held(&forged).await.expect(200);
         assert!(!server.accepts("karmada", &forged).await && server.accepts("karmada", &known).await);
-        revoke(&server, &newer).await.expect(200);
+        server.revoke_held(&newer).await.expect(200);
         assert!(!server.accepts("karmada", &known).await);
     }
-    revoke(&server, &sign(&header(&kid), &json!({"brevet": {"v": 3}}))).await.says(503, "a newer Brevet");
+    server.revoke_held(&sign(&header(&kid), &json!({"brevet": {"v": 3}}))).await.says(503, "a newer Brevet");
 }
 
 #[tokio::test]
@@ -86,8 +86,8 @@ async fn a_token_whose_key_only_a_newer_replica_can_use_is_not_reported_revoked(
         "INSERT INTO signing_keys VALUES ('newer', 'ML-DSA-65', x'00', x'02', unixepoch(), unixepoch(), NULL, 900);
         UPDATE keys_version SET version = version + 1";
     sqlx::raw_sql(sql).execute(&mut database(&server).await).await.unwrap();
-    revoke(&server, &token("newer")).await.says(503, "a newer Brevet");
-    revoke(&server, &token("never-ours")).await.expect(200);
+    server.revoke_held(&token("newer")).await.says(503, "a newer Brevet");
+    server.revoke_held(&token("never-ours")).await.expect(200);
 }
 
 #[tokio::test]
@@ -99,7 +99,7 @@ async fn a_replica_with_another_issuer_revokes_a_token_of_the_same_database() {
     let renamed = server.setup.replica().set("issuer", "https://renamed.example.com").start().await;
     let token = server.token(&member(&idp, "ci", "a"), "a/db").await;
     assert!(!renamed.accepts("karmada", &token).await);
-    revoke(&renamed, &token).await.expect(200);
+    renamed.revoke_held(&token).await.expect(200);
     assert_eq!(renamed.metric(r#"brevet_revocations_total{kind="token"}"#).await, 1.0);
     until("the token to die", async || !server.accepts("karmada", &token).await).await;
 }

@@ -6,9 +6,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::objects::{Kind, NAMESPACE, Name, POD, SECRET, items, pem_bundle, text};
+use super::objects::{Kind, NAMESPACE, Name, POD, SECRET, items, text};
 use crate::{
     cli::kube_api::{Api, FULL_OBJECTS, METADATA_ONLY, Reply},
+    domain::certificates::bundle,
     infra::kubernetes,
 };
 
@@ -30,7 +31,7 @@ impl Apiserver {
     pub async fn open(role: &'static str, kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
         let failed = || format!("cannot use the kubeconfig of {role}");
         let config = kubernetes::config_at(kubeconfig, context).await.with_context(failed)?;
-        let (ca, anonymous) = (config.root_cert.clone().map(pem_bundle), Api::without_credentials(config.clone()));
+        let (ca, anonymous) = (config.root_cert.as_ref().map(bundle::to_pem), Api::without_credentials(config.clone()));
         Ok(Self { role, ca, anonymous, api: Api::new(config).map_err(anyhow::Error::msg).with_context(failed)? })
     }
 

@@ -119,12 +119,6 @@ pub fn secret_text(secret: &Value, key: &str) -> Option<Zeroizing<String>> {
     String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str()?).ok()?).ok().map(Zeroizing::new)
 }
 
-/// Certificates, as a `caBundle` holds them.
-pub fn pem_bundle(certificates: impl IntoIterator<Item = Vec<u8>>) -> String {
-    let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    certificates.into_iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der), unix)).collect()
-}
-
 /// Empty unless it is a string.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()

@@ -20,7 +20,7 @@ use crate::{
         },
         kube_api::Api,
     },
-    domain::{text::quoted, time::Span},
+    domain::{certificates::bundle, text::quoted, time::Span},
     infra::net::{outbound, tls},
     server::{
         config::members::check_name,
@@ -178,7 +178,7 @@ pub fn https_url(url: &str) -> Result<String> {
 
 /// The certificates of a file and nothing else, so that a key beside them is never copied into a cluster.
 pub fn read_ca(path: &Path) -> Result<String> {
-    Ok(objects::pem_bundle(tls::certificates(path)?.iter().map(|certificate| certificate.to_vec())))
+    Ok(bundle::to_pem(tls::certificates(path)?))
 }
 
 /// The member's Cluster, if it has one. It is an error if the name or the cluster is taken.

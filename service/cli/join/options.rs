@@ -11,8 +11,6 @@ use crate::{
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("the-member").args(["member_kubeconfig", "member_context"]).required(true).multiple(true),
-    after_help = "Example:\n  brevet join member1 --mode pull --karmada-context karmada --member-context member1 \\\n    \
-                  --host-context host --from-file admin.jwt"
 )]
 pub struct Options {
     /// The member's name, in Karmada and in Brevet

@@ -24,8 +24,6 @@ use crate::{
 pub type Args = Box<Flags>;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  brevet leave member1 --karmada-context karmada --member-context member1 \\\n    \
-                        --host-context host --from-file admin.jwt")]
 pub struct Flags {
     /// The member's name
     name: String,

@@ -28,7 +28,6 @@ const ACCOUNT: &str = "karmada-agent-sa";
 
 pub fn plan(site: &Site<'_>, plan: &mut Plan) -> Result<()> {
     let (name, (apiserver, ca)) = (site.cluster.name.as_str(), member::check(site, Mode::Pull)?);
-    ensure!(name != "rbac-generator", "the agent of this name would be the user that holds every right in Karmada");
     let control_plane = control_plane(site)?;
     let karmada = control_plane.name.as_str();
     ensure!(

@@ -12,6 +12,7 @@ use super::{
     plan::{Plan, mounted, shell},
 };
 use crate::{
+    domain::certificates::bundle,
     infra::{
         files,
         net::{outbound, tls},
@@ -175,10 +176,8 @@ impl Endpoint {
 
     /// Only the certificates are copied: a key in the same file must not end up in a manifest.
     fn load(url: &str, ca_file: Option<&Path>) -> Result<Self> {
-        let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-        let encode = |der: &[u8]| pem::encode_config(&pem::Pem::new("CERTIFICATE", der), style);
         let roots = ca_file.map(tls::certificates).transpose()?;
-        Self::new(url, roots.map(|roots| roots.iter().map(|der| encode(der)).collect()))
+        Self::new(url, roots.map(bundle::to_pem))
     }
 }
 

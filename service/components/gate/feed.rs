@@ -19,6 +19,7 @@ use crate::{
         authorization::Agent,
         feed::{FeedKeys, Rules, View},
         revocation::{Change, Index},
+        time::CLOCK_TOLERANCE,
         tokens::{
             self, Claims,
             jws::{Parts, decode_json},
@@ -28,8 +29,6 @@ use crate::{
     infra::clock,
 };
 
-/// As much as Brevet lets two clocks differ by, in seconds.
-const CLOCK_TOLERANCE: i64 = 300;
 const SWEEP_EVERY: i64 = 600;
 
 pub struct Feed {

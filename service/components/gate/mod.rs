@@ -76,10 +76,10 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<()> {
     let patience = (heartbeat * 5 / 2).min(options.grace + tokens::FRESH * 3 / 10);
     let feed = Arc::new(Feed::new(&options.server.cluster, patience, metrics.clone()));
     let reader = Reader::new(&options.server, options.source, Kind::Gate, Some(heartbeat))?.map(Arc::new);
-    let following = reader
-        .clone()
-        .zip(Some(Arc::clone(&feed)))
-        .map(|(reader, feed)| tokio::spawn(async move { reader.follow(&*feed).await }));
+    let following = reader.clone().map(|reader| {
+        let feed = Arc::clone(&feed);
+        tokio::spawn(async move { reader.follow(&*feed).await })
+    });
     if following.is_none() {
         tracing::info!("the gate has no credential for the feed, so it asks Brevet about each token in use");
     }

@@ -1,8 +1,6 @@
 //! The bounds on what an agent makes the guard hold.
 
-use std::{collections::HashMap, sync::Arc};
-
-use parking_lot::Mutex;
+use crate::infra::shares::{Place, Shares};
 
 /// The size is what etcd stores by default. A real agent has one write at a time.
 pub const CLUSTER: Kind = Kind { name: "Cluster", largest: 1536 << 10, writes_per_agent: 4 };
@@ -11,7 +9,7 @@ pub const CLUSTER: Kind = Kind { name: "Cluster", largest: 1536 << 10, writes_pe
 pub const WORK: Kind = Kind { name: "Work", largest: 3 << 20, writes_per_agent: 16 };
 
 /// A kind whose bodies the guard reads. Each write holds its body, and makes a read or two.
-#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct Kind {
     pub name: &'static str,
     pub largest: usize,
@@ -20,20 +18,12 @@ pub struct Kind {
 
 /// The writes that are in progress, counted for each agent and kind.
 #[derive(Default)]
-pub struct Writes(Arc<Mutex<HashMap<(String, Kind), usize>>>);
+pub struct Writes(Shares);
 
 impl Writes {
     /// A place, which is given back when it is dropped.
-    pub fn enter(&self, cluster: &str, kind: Kind) -> Option<impl Send + Sync + use<>> {
-        let (mut all, key) = (self.0.lock(), (cluster.to_owned(), kind));
-        let count = Some(all.entry(key.clone()).or_default()).filter(|count| **count < kind.writes_per_agent)?;
-        *count += 1;
-        Some(scopeguard::guard((Arc::clone(&self.0), key), |(all, key)| {
-            let mut all = all.lock();
-            if let Some(count @ 2..) = all.remove(&key) {
-                all.insert(key, count - 1);
-            }
-        }))
+    pub fn enter(&self, cluster: &str, kind: Kind) -> Option<Place> {
+        self.0.take_own((cluster, kind.name), kind.writes_per_agent)
     }
 }
 
@@ -50,6 +40,6 @@ mod tests {
         held.pop();
         assert!(writes.enter("a", CLUSTER).is_some());
         drop(held);
-        assert!(writes.0.lock().is_empty());
+        assert_eq!(writes.0.total(), 0);
     }
 }

@@ -4,6 +4,7 @@ use std::{fmt, str::FromStr};
 
 use super::objects::Reference;
 use crate::domain::{
+    roles::is_platform_namespace,
     targets::{self, glob::Glob},
     text::quoted,
 };
@@ -85,8 +86,9 @@ impl List {
         match subject {
             Subject::Namespace(name) => self.namespaces.iter().any(|pattern| match pattern.literal() {
                 Some(literal) => literal == name,
+                // As in a target's pattern, a wildcard never matches a namespace of the platform.
                 // A manifest's namespace is free text, which `ml-*` would match even as `ml-x/../kube-system`.
-                None => pattern.matches(name) && targets::check_namespace(name).is_ok() && !is_platform(name),
+                None => pattern.matches(name) && targets::check_namespace(name).is_ok() && !is_platform_namespace(name),
             }),
             Subject::ClusterScoped { group, kind, name } => {
                 self.of_kind(group, kind).any(|listed| listed.name.as_ref().is_none_or(|pattern| pattern.matches(name)))
@@ -195,9 +197,4 @@ impl fmt::Display for Kind {
 
 pub(super) fn has_no_namespace(object: &Reference) -> bool {
     WITHOUT_NAMESPACE.contains(&(object.group(), object.kind.as_str()))
-}
-
-/// As in a target's pattern, a wildcard never matches a namespace of Kubernetes, Karmada or Brevet.
-fn is_platform(namespace: &str) -> bool {
-    targets::reserved_prefix(&format!("{namespace}-")).is_some()
 }

@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Change, Digest, Entry, HORIZON, SWEEP_MARGIN, Selector, Step, Swept, change::Shape};
+use super::{
+    Change, Digest, Entry, Selector, Step, Swept,
+    change::Shape,
+    expiry::{NEVER, horizon_of, is_over, narrow},
+};
 
 /// A page ends after this many changes, or after this many entries were looked at.
 const PAGE: usize = 500;
 const LONGEST_SCAN: usize = 50_000;
 const EVERYWHERE: u32 = u32::MAX;
-const NEVER: u32 = u32::MAX;
 
 #[derive(Default)]
 pub struct Journal {
@@ -93,8 +96,7 @@ impl Journal {
 
     /// Forgets what can match no token any more.
     pub fn sweep(&mut self, store_time: i64) {
-        let is_over = |item: &mut Item| item.expires != NEVER && i64::from(item.expires) <= store_time - SWEEP_MARGIN;
-        for item in self.items.extract_if(.., is_over) {
+        for item in self.items.extract_if(.., |item| is_over(item.expires, store_time)) {
             self.swept.add(item.position, item.expires.into(), store_time);
             self.lifts.remove(&item.position);
         }
@@ -124,13 +126,4 @@ impl Journal {
         let step = self.lifts.get(&position).map_or(other, |block| Step::Lift(*block));
         Change { position, shape, digest, step, expires: (item.expires != NEVER).then_some(item.expires.into()) }
     }
-}
-
-/// By then every token has expired that was stamped before this position.
-fn horizon_of(position: i64) -> i64 {
-    position / 1_000_000 + HORIZON
-}
-
-fn narrow(time: i64) -> u32 {
-    time.max(0).try_into().unwrap_or(NEVER)
 }

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod change;
+mod expiry;
 mod index;
 mod journal;
 mod selection;
@@ -14,6 +15,7 @@ use std::fmt;
 pub use self::{
     blocks::Blocks,
     change::{Change, Digest, Step},
+    expiry::horizon_of,
     index::{Index, Refusal, Reread},
     journal::Journal,
     selection::Selection,

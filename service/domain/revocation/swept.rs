@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::HORIZON;
+use super::horizon_of;
 use crate::domain::tokens::TokenFacts;
 
 /// Bounds on the tokens that swept entries could have killed.
@@ -23,7 +23,7 @@ pub struct Swept {
 impl Swept {
     /// Takes note of an entry that is swept at the time `now`.
     pub fn add(&mut self, position: i64, expiry: i64, now: i64) {
-        let position_past_horizon = if position / 1_000_000 + HORIZON <= now { position } else { 0 };
+        let position_past_horizon = if horizon_of(position) <= now { position } else { 0 };
         self.merge(Self { position, expiry, position_past_horizon });
     }
 

@@ -134,7 +134,7 @@ impl Audiences {
     }
 }
 
-fn is_spelled(config: &Config, audience: &str, target: &Target) -> bool {
+pub(super) fn is_spelled(config: &Config, audience: &str, target: &Target) -> bool {
     config.policy.spelled().get(audience) == Some(target)
 }
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{domain::targets::glob::Glob, infra::files};
 
 /// The most files that a config may include.
-pub const MOST_FILES: usize = 20_000;
+const MOST_FILES: usize = 20_000;
 
 /// In a mounted ConfigMap or Secret, the link to the folder that holds the current version of every file.
 pub const KUBELET_DATA: &str = "..data";
@@ -58,8 +58,13 @@ fn names(folder: &Path, pattern: &Glob) -> Result<Vec<OsString>> {
         names.filter(is_kept).take(MOST_FILES + 1).collect()
     };
     let names = read().with_context(|| format!("cannot read the folder {}", files::shown(folder)))?;
-    ensure!(names.len() <= MOST_FILES, "over {MOST_FILES} files match: put several entries into one file");
+    ensure_few(names.len())?;
     Ok(names)
+}
+
+pub fn ensure_few(count: usize) -> Result<()> {
+    ensure!(count <= MOST_FILES, "over {MOST_FILES} files match: put several entries into one file");
+    Ok(())
 }
 
 /// The kubelet's own entries, and the swap files, backups and auto-saves of editors.

@@ -15,7 +15,7 @@ use super::{
     Problems, Watch,
     file::ConfigFile,
     fleet::IncludedFile,
-    folder::{Listed, MOST_FILES},
+    folder::{Listed, ensure_few},
     problems::Located,
 };
 use crate::{
@@ -86,7 +86,7 @@ fn find_all(patterns: &[String], folder: &Path, watch: &mut Watch) -> Result<Vec
         found.extend(find(pattern, folder, watch).with_context(|| quoted(pattern))?);
         found.sort_by(|a: &Listed, b| a.path.cmp(&b.path));
         found.dedup_by(|a, b| a.path == b.path);
-        ensure_few(&found)?;
+        ensure_few(found.len())?;
     }
     Ok(found)
 }
@@ -117,15 +117,10 @@ fn find(pattern: &str, folder: &Path, watch: &mut Watch) -> Result<Vec<Listed>> 
                     found.push(Listed { path: parent.path.join(path.file_name().unwrap_or_default()), source });
                 }
             }
-            ensure_few(&found)?;
+            ensure_few(found.len())?;
         }
     }
     Ok(found)
-}
-
-fn ensure_few(found: &[Listed]) -> Result<()> {
-    ensure!(found.len() <= MOST_FILES, "over {MOST_FILES} files match: put several entries into one file");
-    Ok(())
 }
 
 /// A file that has several names is read once, and the main file never.

@@ -11,7 +11,7 @@ use crate::{
     infra::observe::audit::{self, AuditStalled},
     server::{
         Server,
-        audiences::Claim,
+        audiences::{Claim, is_spelled},
         config::Config,
         fair_queue::{FairQueue, Tenant},
         issuers::Signed,
@@ -98,7 +98,7 @@ impl Server {
     /// one. No wildcard reaches the platform's audiences, and a target that the config spells out always owns its own.
     fn is_own_in_an_outage(&self, config: &Config, audience: &str, target: &Target, epoch: Epoch) -> bool {
         target.reserved_prefix().is_some()
-            && config.policy.spelled().get(audience) == Some(target)
+            && is_spelled(config, audience, target)
             && self.mirror.problem().is_some()
             && self.audiences.cached_owner(audience, epoch).is_none()
     }

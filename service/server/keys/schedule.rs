@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    domain::tokens::Algorithm,
-    server::{clocks::CLOCK_TOLERANCE, store::StoredKey},
+    domain::{time::CLOCK_TOLERANCE, tokens::Algorithm},
+    server::store::StoredKey,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]

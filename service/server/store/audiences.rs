@@ -143,7 +143,7 @@ fn takeover_from(owner: &Target, actor: &str, reason: String) -> NewEntry {
 }
 
 async fn claim(session: &mut Session, audience: &str, target: &Target) -> Result<Target> {
-    let now = session.now().await? / 1_000_000;
+    let now = session.now().await?;
     let sql = "INSERT INTO audiences (audience, namespace, secret, created_at) VALUES ($1, $2, $3, $4) \
         ON CONFLICT (audience) DO NOTHING";
     session.run(sql, &[audience.into(), target.namespace().into(), target.secret().into(), now.into()]).await?;

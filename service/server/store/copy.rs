@@ -79,7 +79,7 @@ async fn copy_tables(from: &mut Session, to: &mut Session) -> Result<Vec<(String
     }
     // A file of 0.1.0 has live tokens and no inventory.
     if !copied.iter().any(|(table, _)| table == "token_inventory") {
-        let gap = Gap { cause: Cause::OlderReplica, from: 0, until: to.now().await? / 1_000_000 };
+        let gap = Gap { cause: Cause::OlderReplica, from: 0, until: to.now().await? };
         admit(to, &[(String::new(), gap)]).await?;
     }
     Ok(copied)

@@ -4,7 +4,7 @@ use super::{
     NewEntry, Record, Result, Store,
     sql::{Arg, Row, Session},
 };
-use crate::{infra::seal::Sealed, server::clocks::CLOCK_TOLERANCE};
+use crate::{domain::time::CLOCK_TOLERANCE, infra::seal::Sealed};
 
 #[derive(Clone)]
 pub struct StoredKeys {

@@ -8,7 +8,7 @@ use super::{
     sweep::Mark,
 };
 use crate::{
-    domain::revocation::{Effect, Entry, HORIZON, Selector, Swept},
+    domain::revocation::{Effect, Entry, HORIZON, Selector, Swept, horizon_of},
     infra::{clock, postgres::Dialer},
 };
 
@@ -189,7 +189,7 @@ async fn insert(session: &mut Session, new: NewEntry, position: i64, now: i64) -
     });
     let is_kept =
         cutoff.is_some() || matches!(new.effect, Effect::Block { .. }) || matches!(new.selector, Selector::Key(_));
-    let expires = (!is_kept).then(|| new.expires.unwrap_or(position / 1_000_000 + HORIZON));
+    let expires = (!is_kept).then(|| new.expires.unwrap_or(horizon_of(position)));
 
     let selector = new.selector.as_deref();
     let (name, cluster) = (selector.name(), selector.narrowed_to().or(new.token_cluster.as_deref()));

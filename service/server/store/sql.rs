@@ -175,9 +175,10 @@ impl Session {
         self.script(sql).await?.pop().ok_or_else(|| StoreError::Sql("a query returned no row".to_owned()))
     }
 
-    /// The store's time in microseconds.
+    /// The store's time in seconds.
     pub async fn now(&mut self) -> Result<i64> {
-        self.row(format!("SELECT {}", self.clock())).await?.get(0)
+        let micros: i64 = self.row(format!("SELECT {}", self.clock())).await?.get(0)?;
+        Ok(micros / 1_000_000)
     }
 
     /// Ends the transaction, if one was begun, with `COMMIT` or `ROLLBACK`.

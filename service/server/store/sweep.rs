@@ -52,7 +52,7 @@ impl Store {
         self.admin
             .run(async |session| {
                 session.begin_writing().await?;
-                let now = session.now().await? / 1_000_000;
+                let now = session.now().await?;
                 self.clocks.check(now)?;
                 let rows = session.run(sql, &[(now - SWEEP_MARGIN).into(), (BATCH as i64).into()]).await?;
                 let marks = if sql == REVOCATIONS { marks_of_revocations(&rows, now)? } else { mark_of_jwts(&rows)? };

@@ -6,6 +6,7 @@ use super::plane::{AGENT, CLUSTERS, OWN, Plane, define, redirected};
 use crate::{
     authorization::rig,
     harness::{Answer, Idp, Process, assert_contains, brevet, free_port, http_client, process, run, until},
+    release::RELEASED,
 };
 
 const MARK: &str = "impersonate-extra-brevet.dev%2fgate";
@@ -49,10 +50,9 @@ pub async fn nothing_gets_around_the_gate(plane: &Plane) {
 }
 
 pub async fn the_released_gate_lets_no_agent_in(plane: &Plane) {
-    let released = std::env::var("BREVET_RELEASED").expect("no released binary: use tests/run");
     let (port, files, server) = (free_port(), &plane.gate.folder, &plane.brevet);
     let mut gate = Process::spawn(
-        process::command(std::path::Path::new(&released))
+        process::command(&RELEASED)
             .args(["gate", "--cluster", "karmada", "--server", &server.url, "--ca-file", &server.ca_file()])
             .args(["--kubeconfig", &plane.gate_kubeconfig, "--listen", &format!("127.0.0.1:{port}")])
             .args(["--tls-cert-file", &files.path("tls.crt"), "--tls-key-file", &files.path("tls.key")]),

@@ -3,9 +3,12 @@
 use serde_json::{Value, json};
 
 use super::{OUT, PROJECTOR, documents, setup};
-use crate::harness::{
-    Answer, Idp, Postgres, Process, Setup, assert_contains, brevet, brevet::token_review, free_port, http_client,
-    idp::rsa_jwk, process::command, run, until,
+use crate::{
+    harness::{
+        Answer, Idp, Postgres, Process, Setup, assert_contains, brevet, brevet::token_review, free_port, http_client,
+        idp::rsa_jwk, process::command, run, until,
+    },
+    release::RELEASED,
 };
 
 const OPERATOR: [&str; 4] = ["--cluster", "karmada", "--for", "karmada-operator"];
@@ -96,8 +99,7 @@ async fn the_sidecar_follows_its_own_pull_members_and_no_other_members_file_stop
 async fn without_karmada_in_the_config_the_released_image_still_takes_the_sidecars_config() {
     let config = Setup::new(&Idp::start().await);
     setup(&config, OUT, &OPERATOR).await.ok();
-    let (released, extract) =
-        (std::env::var("BREVET_RELEASED").unwrap(), config.folder.path("out/mounted/brevet.yaml"));
-    run(command(released.as_ref()).args(["check", "--skip-files", "--config", &extract])).await.ok();
+    let extract = config.folder.path("out/mounted/brevet.yaml");
+    run(command(&RELEASED).args(["check", "--skip-files", "--config", &extract])).await.ok();
     assert!(!documents(&config.folder, "out/karmada-patch.yaml")[0].to_string().contains("brevet-members"));
 }

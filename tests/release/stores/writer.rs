@@ -8,7 +8,7 @@ use super::{
     record::{self, Exchange, Record, Review},
 };
 use crate::{
-    harness::{Answer, Brevet, Idp, claims_of, header_of, now, process::Signal, until},
+    harness::{Brevet, Idp, claims_of, header_of, now, process::Signal, until},
     release::{Build, admin},
     server::revocations_of_groups,
 };
@@ -86,7 +86,7 @@ impl Writer {
         let reason = "text stays text: '); DROP TABLE revocations; -- \\ \"é\"";
         let entry = self.revoke(json!({"tokenId": claims_of(&by_id)["jti"], "reason": reason})).await;
         self.is_dead("its id is revoked", by_id, &entry);
-        Answer::to(self.server.post("/revoke").form(&[("token", &by_holder)])).await.expect(200);
+        self.server.revoke_held(&by_holder).await.expect(200);
         let entry = self.newest_entry().await;
         self.is_dead("its holder revoked it", by_holder, &entry);
     }

@@ -50,7 +50,7 @@ impl Tour {
         let get = |token: &str, query: &str| {
             server.http.get(format!("https://{listen}/api/v1/pods{query}")).bearer_auth(token)
         };
-        let revoke = async |token: &str| Answer::to(server.post("/revoke").form(&[("token", token)])).await.expect(200);
+        let revoke = async |token: &str| server.revoke_held(token).await.expect(200);
         let powerful = server.token(&self.idp.jwt(json!({})), "team-a/deployer").await;
         let powerless = server.token(&self.idp.jwt(json!({"groups": ["team-b"]})), "team-b/deployer").await;
         until("the binding", async || Answer::to(get(&powerful, "")).await.status == 200).await;

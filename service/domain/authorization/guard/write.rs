@@ -13,7 +13,7 @@ use super::{
     fields::{CONNECTION, Field},
 };
 use crate::domain::{
-    karmada::{CLUSTER_API_VERSION, CLUSTERS_NAMESPACE, IMPERSONATOR_SUFFIX},
+    karmada::{CLUSTER_API_VERSION, CLUSTERS_NAMESPACE, secret_names},
     text::quoted,
 };
 
@@ -119,9 +119,7 @@ fn check_nodes(status: &RawValue) -> Result<(), Objection> {
 
 /// Whatever an operator has allowed, an agent never chooses where another's credential goes.
 fn check_secrets(cluster: &str, after: &Document<'_>) -> Result<(), Objection> {
-    for (reference, name) in
-        [("secretRef", cluster.to_owned()), ("impersonatorSecretRef", format!("{cluster}{IMPERSONATOR_SUFFIX}"))]
-    {
+    for (reference, name) in ["secretRef", "impersonatorSecretRef"].into_iter().zip(secret_names(cluster)) {
         let own = json!({"namespace": CLUSTERS_NAMESPACE, "name": name});
         if filled(after.spec.get(reference)).is_some_and(|named| *named != own) {
             let field = Field::Spec(reference).to_string();

@@ -5,7 +5,10 @@ mod reread;
 use foldhash::HashMap;
 
 pub use self::reread::Reread;
-use super::{Change, Digest, Effect, Entry, SHAPES, SUBJECT_SHAPE, SWEEP_MARGIN, Selector, Step, Swept};
+use super::{
+    Change, Digest, Effect, Entry, SHAPES, SUBJECT_SHAPE, Selector, Step, Swept,
+    expiry::{NEVER, is_over, narrow},
+};
 use crate::domain::{
     time::rfc3339,
     tokens::{OWN_TRUST, TokenFacts},
@@ -166,9 +169,7 @@ impl Index {
     /// Forgets what can match no token any more.
     pub fn sweep(&mut self, store_time: i64) {
         for kills in &mut self.kills {
-            let is_over =
-                |kill: &Kill| kill.expires != u32::MAX && i64::from(kill.expires) <= store_time - SWEEP_MARGIN;
-            for (_, kill) in kills.extract_if(|_, kill| is_over(kill)) {
+            for (_, kill) in kills.extract_if(|_, kill| is_over(kill.expires, store_time)) {
                 self.swept.add(kill.position, kill.expires.into(), store_time);
             }
             if kills.len() < kills.capacity() / 4 {
@@ -188,7 +189,7 @@ impl Index {
                 return self.blocks.extend((!others.is_empty()).then_some((digest, others)));
             }
         }
-        let expires = expires.and_then(|expires| u32::try_from(expires.max(0)).ok()).unwrap_or(u32::MAX);
+        let expires = expires.map_or(NEVER, narrow);
         self.add_kill(shape.number(), digest, Kill { position, expires, is_reread: false });
     }
 

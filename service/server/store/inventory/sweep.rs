@@ -21,7 +21,7 @@ impl Store {
         self.inventory
             .run(async |session| {
                 session.begin_writing().await?;
-                let now = session.now().await? / 1_000_000;
+                let now = session.now().await?;
                 self.clocks.check(now)?;
                 let (hour, batch) = (hour_of(now - age), self.inventory_batch() as i64);
                 // It is stored, since `keep` may be raised later.

@@ -43,7 +43,7 @@ impl Store {
                 let lock = if session.is_postgres() { "FOR UPDATE" } else { "" };
                 let sql = format!("SELECT batches, complete_until, seen_at, serves_until FROM token_inventory_writers WHERE id = $1 {lock}");
                 let stored = session.run_built(&sql, &[report.writer.into()]).await?.pop();
-                let now = session.now().await? / 1_000_000;
+                let now = session.now().await?;
                 let time_of = |moment: Instant| now - moment.elapsed().as_secs() as i64 - 1;
                 let (started, complete_until) = (time_of(report.started), time_of(report.complete_at));
 
