@@ -31,7 +31,7 @@ use crate::{
         text::quoted,
     },
     infra::{
-        net::listener::{Peer, guarded},
+        net::listener::{Buffer, Peer, guarded},
         observe::audit::{self, Refused},
     },
 };
@@ -172,17 +172,16 @@ impl Inspection<'_> {
 
     /// A whole object, which counts against the memory of the agent's connection until it is dropped.
     async fn read(&self, Kind { name, largest, .. }: Kind, mut body: Body) -> Result<Bytes, Refusal> {
-        let (mut whole, mut hold) = (Vec::new(), self.peer.account.hold(0));
+        let mut whole = Buffer::new(&self.peer.account);
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|_| Refusal::BadRequest(format!("the {name} did not arrive whole")))?;
             let piece = frame.into_data().unwrap_or_default();
-            if whole.len() + piece.len() > largest {
+            if whole.size() + piece.len() > largest {
                 return Err(Refusal::TooLarge(format!("the {name} is over the limit of {} KiB", largest >> 10)));
             }
-            whole.extend_from_slice(&piece);
-            hold.set(whole.capacity());
+            whole.push(&piece);
         }
-        Ok(guarded(whole.into(), hold))
+        Ok(whole.finish())
     }
 
     fn record(&self, head: &Parts, objection: &Objection) {

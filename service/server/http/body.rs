@@ -10,7 +10,7 @@ use tower::BoxError;
 use tower_http::{map_request_body::MapRequestBodyLayer, timeout::RequestBodyDeadlineLayer};
 
 use super::call::Call;
-use crate::infra::net::listener::guarded;
+use crate::infra::net::listener::Buffer;
 
 /// The limit for OAuth and admin requests.
 pub const SMALL: usize = 64 << 10;
@@ -40,19 +40,18 @@ pub fn limit(bytes: usize) -> MapRequestBodyLayer<impl Fn(Body) -> Body + Clone>
 /// One that is too large is still read to its end, and thrown away: an apiserver that cannot finish sending would see a
 /// broken connection in place of a denial.
 pub async fn read(call: &Call, mut body: Body) -> Result<Bytes, BodyError> {
-    let (mut whole, mut hold) = (Ok(Vec::new()), call.context.account.hold(0));
+    let mut whole = Ok(Buffer::new(&call.context.account));
     while let Some(frame) = body.frame().await {
         match (frame.map(|frame| frame.into_data().unwrap_or_default()), &mut whole) {
-            (Ok(piece), Ok(whole)) => whole.extend_from_slice(&piece),
+            (Ok(piece), Ok(whole)) => whole.push(&piece),
             (Ok(_), Err(_)) => {}
             (Err(error), _) => match too_large(&error) {
                 Some(error) => whole = Err(error),
                 None => return whole.and(Err(BodyError::Unfinished)),
             },
         }
-        hold.set(whole.as_ref().map_or(0, Vec::capacity));
     }
-    whole.map(|whole| guarded(whole.into(), hold))
+    whole.map(Buffer::finish)
 }
 
 /// For a request that is refused before its body is read. Over HTTP/2, an answer that overtakes the body is followed

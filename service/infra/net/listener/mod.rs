@@ -40,7 +40,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::{Service, ServiceExt};
 
-pub use self::budget::{Account, Budget, Owner, guarded};
+pub use self::budget::{Account, Budget, Buffer, Owner, guarded};
 use self::{
     connection::{BoxedHandler, Connection},
     metered::Stream,

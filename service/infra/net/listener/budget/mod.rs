@@ -4,6 +4,7 @@
 //! caller that holds the most loses a connection, and with it everything that the connection held.
 
 mod account;
+mod buffer;
 #[cfg(test)]
 mod tests;
 
@@ -24,7 +25,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-pub use self::account::{Account, Hold, Owner, guarded};
+pub use self::{
+    account::{Account, Hold, Owner, guarded},
+    buffer::Buffer,
+};
 
 const LOG_EVERY: Duration = Duration::from_secs(60);
 
